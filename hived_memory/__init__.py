@@ -1,0 +1,1 @@
+"""Durable, fenced and isolated memory for hiveD Runs, on mindD."""
