@@ -1,0 +1,100 @@
+"""Where a server is, and how to reach it."""
+
+import ipaddress
+import os
+import re
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
+
+from hived_memory.errors import ConfigError
+
+_FORMS = (
+    "write host:port or grpc://host:port, grpcs://host:port for TLS, unix:///path/to.sock, "
+    "or http(s)://host:port for the HTTP gateway"
+)
+_ADDRESS = re.compile(
+    r"(?P<host>\[[0-9a-fA-F:.]+\]|[\w.-]+)(?::(?P<port>[0-9]{1,5}))?(?P<path>(?:/[\w.~-]+)*)/*"
+)
+
+
+class TLS(NamedTuple):
+    """PEM files for a `grpcs://` or `https://` endpoint."""
+
+    ca_file: str | Path | None = None
+    """The authority that signed the server's certificate. By default, the public ones."""
+    cert_file: str | Path | None = None
+    """With `key_file`, this client's own certificate, for mTLS."""
+    key_file: str | Path | None = None
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        names = (f"HIVED_MEMORY_TLS_{field.upper()}" for field in cls._fields)
+        return cls(*(os.environ.get(name) or None for name in names))
+
+
+class Endpoint(NamedTuple):
+    """An endpoint string, understood."""
+
+    scheme: Literal["grpc", "grpcs", "unix", "http", "https"]
+    address: str
+    """host:port, with the gateway's path if it has one; or a socket's path."""
+    is_local: bool
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not isinstance(text, str) or not (text := text.strip()):
+            raise ConfigError(f"the endpoint is empty; {_FORMS}")
+        if text.lower().startswith("unix:"):
+            path = text[len("unix:") :].removeprefix("//").rstrip("/")
+            if not path or not path.isprintable():
+                raise ConfigError(f"the endpoint names no socket; {_FORMS}")
+            return cls("unix", path, is_local=True)
+        if "@" in text or len(text) > 300:  # It may hold a password or be a token, so is not shown.
+            raise ConfigError(f"the endpoint holds credentials or is far too long; {_FORMS}")
+
+        scheme, separator, rest = text.partition("://")
+        scheme, rest = (scheme.lower(), rest) if separator else ("grpc", text)
+        match = _ADDRESS.fullmatch(rest)
+        if scheme not in ("grpc", "grpcs", "http", "https"):
+            problem = "has an unknown scheme"
+        elif not match:
+            problem = "is not a host and a port (an IPv6 address goes in brackets)"
+        elif match["port"] and not 0 < int(match["port"]) < 65536:
+            problem = "has a port outside 1 to 65535"
+        elif scheme.startswith("grpc") and not match["port"]:
+            problem = "has no port (mindD's is 7777)"
+        elif scheme.startswith("grpc") and match["path"]:
+            problem = "has a path, which gRPC cannot use"
+        else:
+            return cls(scheme, rest.rstrip("/"), _is_loopback(match["host"]))  # type: ignore[arg-type]
+        raise ConfigError(f"the endpoint {text!r} {problem}; {_FORMS}")
+
+    @property
+    def is_http(self) -> bool:
+        return self.scheme in ("http", "https")
+
+    def tls(self, given: TLS | None) -> TLS | None:
+        """The TLS settings to connect with, or None for plain text."""
+        if self.scheme not in ("grpcs", "https"):
+            if given:
+                raise ConfigError(f"{self} is plain text, so TLS needs grpcs:// or https://")
+            return None
+        tls = given or TLS.from_environment()
+        if bool(tls.cert_file) != bool(tls.key_file):
+            raise ConfigError("a TLS client certificate needs both cert_file and key_file")
+        for field, path in tls._asdict().items():
+            if path and not os.access(path, os.R_OK):
+                raise ConfigError(f"cannot read the TLS {field}; check its path and permissions")
+        return tls
+
+    def __str__(self) -> str:
+        return (
+            f"unix:{self.address}" if self.scheme == "unix" else f"{self.scheme}://{self.address}"
+        )
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

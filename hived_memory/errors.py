@@ -1,0 +1,103 @@
+"""Every error that hived-memory raises. The branch tells the caller what to do.
+
+HivedMemoryError
+├── RetryableError           try again later
+│   ├── UnavailableError
+│   ├── RateLimitedError
+│   ├── ConflictError
+│   └── LeaseHeldError
+├── TokenError               get a fresh token, then try again
+└── PermanentError           give up: the same call will fail the same way
+    ├── InvalidInputError
+    │   └── LimitError
+    ├── UsageError
+    ├── ConfigError
+    │   └── IsolationError
+    ├── PermissionDeniedError
+    ├── NotFoundError
+    ├── DataLossError
+    ├── LeaseLostError
+    └── StaleAttemptError
+        └── RunClosedError
+"""
+
+
+class HivedMemoryError(Exception):
+    """The root of the tree. No message holds a token, a key or a payload."""
+
+    def __init__(self, message: str, *, status: str | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        """The name of the gRPC status behind this error, if a server gave one."""
+
+
+class RetryableError(HivedMemoryError):
+    """The same call may succeed later."""
+
+
+class UnavailableError(RetryableError):
+    """The server or its storage did not answer. A write may have landed all the same."""
+
+
+class RateLimitedError(RetryableError):
+    """The server's policy turned the call away for now."""
+
+
+class ConflictError(RetryableError):
+    """`if_version` did not match. Read again before trying again."""
+
+
+class LeaseHeldError(RetryableError):
+    """Somebody else holds the lease."""
+
+
+class TokenError(HivedMemoryError):
+    """The token has expired, is damaged, or was signed by a key that the server does not trust."""
+
+
+class PermanentError(HivedMemoryError):
+    """Repeating the call will not help."""
+
+
+class InvalidInputError(PermanentError, ValueError):
+    """An argument cannot be used or stored."""
+
+
+class LimitError(InvalidInputError):
+    """Something is larger or deeper than a stated limit."""
+
+
+class UsageError(PermanentError):
+    """The call is not allowed in this state, such as a commit before `resume()`."""
+
+
+class ConfigError(PermanentError):
+    """A setting, a key, an endpoint or the server's own set-up is wrong."""
+
+
+class IsolationError(ConfigError):
+    """The endpoint does not keep Colonies or Runs apart as the grant requires."""
+
+
+class PermissionDeniedError(PermanentError):
+    """The grant or the server's policy does not allow the call."""
+
+
+class NotFoundError(PermanentError, LookupError):
+    """There is no such artifact, checkpoint or Run."""
+
+
+class DataLossError(PermanentError):
+    """What is stored is damaged, incomplete, or older than hiveD knows it to be."""
+
+
+class LeaseLostError(PermanentError):
+    """The lease ran out while it was in use, so somebody else may have held it."""
+
+
+class StaleAttemptError(PermanentError):
+    """Another attempt has taken the Run over. This Cell should exit."""
+
+
+class RunClosedError(StaleAttemptError):
+    """An operator has closed the Run, and no attempt can resume it."""

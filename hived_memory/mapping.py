@@ -1,0 +1,331 @@
+"""How hiveD's names become mindD's claims, keys and stamps. Pure; nothing else spells a key.
+
+Two rules carry the isolation: every spelling is one-to-one, and every prefix ends in a separator
+that no spelled name contains, so no scope's prefix covers another scope's keys.
+"""
+
+import re
+from collections.abc import Collection, Mapping
+from hashlib import sha256
+from typing import Any, NamedTuple, Self
+from urllib.parse import quote, unquote
+
+from hived_memory.errors import InvalidInputError, LimitError
+from hived_memory.types import Access, Author, Isolation, Run
+
+AUDIENCE = "hived-memory"
+ISSUERS: Mapping[Isolation, str] = {"run": "hived-keeper", "colony": "mindd"}
+DEFAULT_NAMESPACE = "hived"
+
+READ_OPS = {
+    "kv": ("kv.get", "kv.scan"),
+    "episodic": ("episodic.range", "episodic.tail"),
+    "semantic": ("semantic.search",),
+    "artifact": ("artifact.get", "artifact.stat", "artifact.list"),
+    "lease": ("lease.inspect", "lease.list"),
+}
+WRITE_OPS = {
+    "kv": ("kv.put", "kv.delete"),
+    "episodic": ("episodic.append",),
+    "semantic": ("semantic.upsert", "semantic.delete"),
+    "artifact": ("artifact.put", "artifact.delete"),
+    "lease": ("lease.acquire", "lease.renew", "lease.release"),
+}
+BLOCKS = tuple(READ_OPS)
+
+# Metadata keys are lower case, because S3 returns them so.
+STAMP_PREFIX = "hived-"
+AGENT_STAMP = "hived-agent"
+RUN_STAMP = "hived-run"
+SCOPE_STAMP = "hived-scope"
+NAME_STAMP = "hived-name"
+"""A user's key, id or name in full, where the stored one is only a hash of it."""
+
+ALL_RUNS = "run/"
+MAX_NAME_LENGTH = 65_536
+_MAX_SEGMENT = 128
+_MAX_VERBATIM_KEY = 1024  # bytes; Postgres cannot index a key much over 2,700
+
+_TENANT = re.compile(r"[a-zA-Z0-9_.-]{1,128}")
+_ESCAPED = re.compile(rb"[^a-zA-Z0-9.-]")
+_ARTIFACT_SEGMENT = re.compile(r"[a-z0-9-]{1,48}")
+_LIKE_SYNTAX = re.compile(r"[_%\\]")
+
+
+def check_name(name: str, what: str) -> bytes:
+    """The UTF-8 of a name that can be spelled; an error that says why for any other."""
+    if not isinstance(name, str) or not name:
+        found = "an empty string" if isinstance(name, str) else type(name).__name__
+        raise InvalidInputError(f"{what} must be a non-empty string, not {found}")
+    if len(name) > MAX_NAME_LENGTH:
+        raise LimitError(f"{what} is longer than {MAX_NAME_LENGTH:,} characters; shorten it")
+    try:
+        return name.encode()
+    except UnicodeEncodeError:
+        raise InvalidInputError(f"{what} holds a lone surrogate; use valid Unicode") from None
+
+
+def check_text(text: str, what: str) -> str:
+    """Text that goes to mindD as it is, and that every driver must therefore take."""
+    if not isinstance(text, str):
+        raise InvalidInputError(f"{what} must be a string, not {type(text).__name__}")
+    if "\0" in text:
+        raise InvalidInputError(f"{what} holds NUL, which Postgres cannot store; remove it")
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise InvalidInputError(f"{what} holds a lone surrogate; use valid Unicode") from None
+    return text
+
+
+def segment(name: str, what: str = "a name") -> str:
+    """Any name as one path segment, free of separators and of LIKE syntax."""
+    raw = check_name(name, what)
+    spelled = _ESCAPED.sub(lambda match: b"~%02X" % match[0][0], raw)
+    return spelled.decode() if len(spelled) <= _MAX_SEGMENT else "~~" + sha256(raw).hexdigest()
+
+
+def _leaf(name: str, what: str) -> str:
+    """A user's key or id as the end of a stored one: as it is, so other clients can read it."""
+    raw = check_name(name, what)
+    check_text(name, what)
+    if len(raw) <= _MAX_VERBATIM_KEY:
+        return name
+    # Always longer than a verbatim key, so the two forms cannot meet.
+    return f"{_head_of(raw)}~{sha256(raw).hexdigest()}"
+
+
+def _head_of(raw: bytes) -> str:
+    return raw[:_MAX_VERBATIM_KEY].decode(errors="ignore")
+
+
+def tenant(colony: str) -> str:
+    check_name(colony, "the Colony name")
+    if not _TENANT.fullmatch(colony) or colony in (".", ".."):
+        raise InvalidInputError(
+            f"Colony {colony[:140]!r} cannot be a mindD tenant, because mindD's artifact drivers "
+            "make a folder of it: name it with 1 to 128 of a-z, A-Z, 0-9, '_', '.' and '-'"
+        )
+    return colony
+
+
+class Scope(NamedTuple):
+    """A Run's private memory, or a shared one: everything under one key prefix."""
+
+    prefix: str
+
+    @classmethod
+    def of_run(cls, uid: str) -> Self:
+        return cls(f"{ALL_RUNS}{segment(uid, 'the Run uid')}/")
+
+    @classmethod
+    def shared(cls, name: str, run: Run) -> Self:
+        """What `session`, `agent` or `colony/<name>` means to this Run."""
+        if name == "agent":
+            return cls(f"agent/{segment(run.agent, 'the Agent name')}/")
+        if name == "session":
+            if not run.session:
+                raise InvalidInputError("the scope 'session' needs a Run with a session")
+            return cls(f"session/{segment(run.session, 'the session')}/")
+        if isinstance(name, str) and name.startswith("colony/"):
+            own_name = name.removeprefix("colony/")
+            return cls(f"colony/{segment(own_name, 'the name after colony/')}/")
+        raise InvalidInputError(f"{name!r} is no scope: use 'session', 'agent' or 'colony/<name>'")
+
+    @property
+    def mark(self) -> str:
+        """The value of the scope stamp."""
+        return self.prefix[:-1]
+
+    @property
+    def artifact_prefix(self) -> str:
+        """The prefix's second spelling, for ids that cannot hold a slash."""
+        kind, _, name = self.mark.partition("/")
+        # Capitals are hashed too, for the sake of file systems that fold case.
+        if _ARTIFACT_SEGMENT.fullmatch(name):
+            return f"{kind}.{name}."
+        return f"{kind}-h.{sha256(name.encode()).hexdigest()[:48]}."
+
+    @property
+    def prefixes(self) -> tuple[str, str]:
+        return self.prefix, self.artifact_prefix
+
+    @property
+    def kv_prefix(self) -> str:
+        return f"{self.prefix}kv/"
+
+    def kv_key(self, key: str) -> str:
+        return f"{self.prefix}kv/{_leaf(key, 'a kv key')}"
+
+    def kv_scan_prefix(self, prefix: str) -> str:
+        """A prefix that covers every key starting with `prefix`, and maybe more."""
+        literal = _LIKE_SYNTAX.split(check_text(prefix, "a kv prefix"), maxsplit=1)[0]
+        return self.kv_prefix + _head_of(literal.encode())
+
+    @property
+    def knowledge_prefix(self) -> str:
+        return f"{self.prefix}knowledge/"
+
+    def knowledge_id(self, id: str) -> str:
+        return self.knowledge_prefix + _leaf(id, "a knowledge id")
+
+    def artifact_id(self, name: str) -> str:
+        return self.artifact_prefix + sha256(check_name(name, "an artifact name")).hexdigest()
+
+    def lease_key(self, name: str) -> str:
+        return f"{self.prefix}lease/{_leaf(name, 'a lease name')}"
+
+    def log_session(self, name: str) -> str:
+        return f"{self.prefix}log/{segment(name, 'a log name')}"
+
+    def mailbox_session(self, uid: str) -> str:
+        return f"{self.prefix}mailbox/{segment(uid, 'the recipient uid')}"
+
+    @property
+    def transcript_session(self) -> str:
+        return f"{self.prefix}transcript"
+
+    @property
+    def head_prefix(self) -> str:
+        return f"{self.prefix}head/"
+
+
+def dedup_key(session: str, event_id: str) -> str:
+    """Dedup keys span the namespace, so each starts with its own session."""
+    return f"{session}/{segment(event_id, 'an event id')}"
+
+
+def run_of_head(key: str) -> Scope | None:
+    """The Run that `key` is a head of, if it is one."""
+    match = re.fullmatch(r"(run/[^/]+/)head/[^/]+", key)
+    return Scope(match[1]) if match else None
+
+
+class JournalKeys(NamedTuple):
+    """The keys of one journal. Each holds the head's id, so two journals of a Run never mix."""
+
+    scope: Scope
+    head_id: str
+
+    @property
+    def head(self) -> str:
+        return self.scope.head_prefix + self.head_id
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.scope.prefix}journal/{self.head_id}/"
+
+    @property
+    def segment_prefix(self) -> str:
+        return f"{self.prefix}segment/"
+
+    def segment(self, first_step: int, last_step: int) -> str:
+        return f"{self.segment_prefix}{first_step}-{last_step}"
+
+    @property
+    def snapshot_prefix(self) -> str:
+        return f"{self.prefix}snapshot/"
+
+    def snapshot(self, step: int, size: int, chunk: int) -> str:
+        return f"{self.snapshot_prefix}{step}-{size}-{chunk}"
+
+    def blob(self, name: str, chunk: int) -> str:
+        return f"{self.prefix}blob/{name}-{chunk}"
+
+    def event_dedup_key(self, seq: int) -> str:
+        return f"{self.scope.transcript_session}/{self.head_id}-{seq}"
+
+    @staticmethod
+    def numbers_in(key: str) -> tuple[int, ...]:
+        """The arguments that a segment's or a snapshot's key was made from."""
+        return tuple(map(int, key.rpartition("/")[2].split("-")))
+
+
+def stamps(author: Author, scope: Scope) -> dict[str, str]:
+    """The metadata that says who wrote a record and whose it is. Safe as HTTP headers."""
+    return {
+        AGENT_STAMP: quote(author.agent, safe=""),
+        RUN_STAMP: quote(author.run, safe=""),
+        SCOPE_STAMP: scope.mark,
+    }
+
+
+def author_of(metadata: Mapping[str, str]) -> Author | None:
+    if AGENT_STAMP in metadata and RUN_STAMP in metadata:
+        return Author(unquote(metadata[AGENT_STAMP]), unquote(metadata[RUN_STAMP]))
+    return None
+
+
+def run_claims(
+    run: Run,
+    *,
+    namespaces: Mapping[str, tuple[str, ...]],
+    shared: Mapping[str, Access],
+    access: Access,
+) -> dict[str, Any]:
+    """What a Run's token says, apart from its issuer and its lifetime.
+
+    `namespaces` holds the granted blocks: for each, the namespace to use, then any other patterns.
+    """
+    if type(run.attempt) is not int or not 1 <= run.attempt < 2**31:
+        raise InvalidInputError(f"a Run's attempt counts from 1, so it cannot be {run.attempt!r}")
+    check_name(run.agent, "the Agent name")
+    _check_access(access, "the Run")
+    # Even a read-only grant fills key_prefixes, because an empty list would confine nothing.
+    prefixes = {"write": [*Scope.of_run(run.uid).prefixes], "read": []}
+    for name, shared_access in shared.items():
+        _check_access(shared_access, f"the scope {name!r}")
+        if shared_access == "write" and access == "read":
+            raise InvalidInputError(f"a read-only grant cannot write to {name!r}; share it 'read'")
+        prefixes[shared_access] += Scope.shared(name, run).prefixes
+    ops = [op for block in namespaces for op in READ_OPS[block]]
+    if access == "write":
+        ops += [op for block in namespaces for op in WRITE_OPS[block]]
+    claims = _claims(run.colony, namespaces, ops, prefixes["write"])
+    claims.update(agent=run.agent, run=run.uid, attempt=run.attempt, read_prefixes=prefixes["read"])
+    for claim, value in (
+        ("session", run.session),
+        ("hive", run.hive),
+        ("agentVersion", run.agent_version),
+        ("parentRun", run.parent_run),
+    ):
+        if value:
+            check_name(value, f"the Run's {claim}")
+            claims[claim] = value
+    return claims
+
+
+def operator_claims(
+    colony: str,
+    *,
+    namespaces: Mapping[str, tuple[str, ...]],
+    ops: Collection[str],
+    prefixes: Collection[str],
+) -> dict[str, Any]:
+    """What a token for the Keeper's own work says."""
+    blocks = {op.partition(".")[0] for op in ops}
+    needed = {block: names for block, names in namespaces.items() if block in blocks}
+    return _claims(colony, needed, ops, prefixes) | {"operator": True}
+
+
+def _claims(
+    colony: str,
+    namespaces: Mapping[str, tuple[str, ...]],
+    ops: Collection[str],
+    key_prefixes: Collection[str],
+) -> dict[str, Any]:
+    return {
+        "aud": AUDIENCE,
+        "tenant": tenant(colony),
+        "colony": colony,
+        "namespaces": [f"{block}/{name}" for block, names in namespaces.items() for name in names],
+        "blocks": {block: names[0] for block, names in namespaces.items()},
+        "ops": list(ops),
+        "key_prefixes": list(key_prefixes),
+    }
+
+
+def _check_access(access: str, whose: str) -> None:
+    if access not in ("read", "write"):
+        raise InvalidInputError(f"access to {whose} must be 'read' or 'write', not {access!r}")

@@ -1,0 +1,1 @@
+"""The servers: the mindD stub and the guard, and the chain that they share."""
