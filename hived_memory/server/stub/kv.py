@@ -1,0 +1,116 @@
+"""The kv block."""
+
+from collections.abc import Iterator
+
+from hived_memory._wire import kv
+from hived_memory.server.stub.store import Store, unmet
+from hived_memory.server.stub.times import SECOND, set_instant, span
+
+_LIVE = "space = ? AND (expires_at IS NULL OR expires_at > ?)"
+_GET = f"SELECT item, value FROM kv WHERE {_LIVE} AND key = ?"
+_GET_ITEM = f"SELECT item FROM kv WHERE {_LIVE} AND key = ?"
+_PUT = """
+    INSERT INTO kv VALUES (?, ?, ?, ?, ?) ON CONFLICT (space, key)
+    DO UPDATE SET expires_at = excluded.expires_at, item = excluded.item, value = excluded.value
+"""
+_KEYS_PER_QUERY = 500
+_SWEEP_INTERVAL = 30 * SECOND
+
+
+class Kv(Store):
+    table = "kv"
+    _next_sweep = 0
+
+    def get(self, space: str, request: kv.GetRequest) -> kv.GetResponse:
+        with self.db.lock:
+            row = self.db.execute(_GET, (space, self.now(), request.key)).fetchone()
+        if row is None:
+            return kv.GetResponse()
+        item = kv.KVItem.FromString(row[0])
+        reply = kv.GetResponse(
+            found=True,
+            value=row[1],
+            content_type=item.content_type,
+            created_at=item.created_at,
+            expires_at=item.expires_at if item.HasField("expires_at") else None,
+            version=item.version,
+        )
+        reply.metadata.MergeFrom(item.metadata)
+        return reply
+
+    def multi_get(self, space: str, request: kv.MultiGetRequest) -> kv.MultiGetResponse:
+        keys = sorted(set(request.keys))
+        reply = kv.MultiGetResponse()
+        with self.db.lock:
+            now = self.now()
+            for start in range(0, len(keys), _KEYS_PER_QUERY):
+                batch = keys[start : start + _KEYS_PER_QUERY]
+                marks = ",".join("?" * len(batch))
+                query = (
+                    f"SELECT item, value FROM kv WHERE {_LIVE} AND key IN ({marks}) ORDER BY key"
+                )
+                for item, value in self.db.execute(query, (space, now, *batch)):
+                    reply.items.add(value=value).MergeFromString(item)
+        return reply
+
+    def put(self, space: str, request: kv.PutRequest) -> kv.PutResponse:
+        key = request.key
+        item = kv.KVItem(key=key, content_type=request.content_type)
+        item.metadata.MergeFrom(request.metadata)
+        with self.db.lock:
+            now = self.now()
+            old = self._expected(space, request, now)
+            if old is None:
+                item.version = 1
+                set_instant(item.created_at, now)
+            else:
+                item.version = old.version + 1
+                item.created_at.CopyFrom(old.created_at)
+            reply = kv.PutResponse(version=item.version, created_at=item.created_at)
+            expires_at = None
+            if request.HasField("ttl") and (ttl := span(request.ttl)):
+                expires_at = now + ttl
+                set_instant(item.expires_at, expires_at)
+                set_instant(reply.expires_at, expires_at)
+                self._sweep(now)
+            self.db.execute(_PUT, (space, key, expires_at, item.SerializeToString(), request.value))
+        return reply
+
+    def delete(self, space: str, request: kv.DeleteRequest) -> kv.DeleteResponse:
+        with self.db.lock:
+            old = self._expected(space, request, self.now())
+            self.db.execute("DELETE FROM kv WHERE space = ? AND key = ?", (space, request.key))
+        return kv.DeleteResponse(existed=old is not None)
+
+    def scan(self, space: str, request: kv.ScanRequest) -> Iterator[kv.KVItem]:
+        # Read whole before any is sent: one snapshot, and no lock for a slow reader to hold.
+        prefix = request.key_prefix
+        query = f"""
+            SELECT item, {"value" if request.include_values else "x''"} FROM kv
+            WHERE {_LIVE} AND key >= ? AND key < CAST(? AS TEXT) ORDER BY key LIMIT ?
+        """
+        first = max(prefix, request.start_after + "\0")
+        beyond = prefix.encode() + b"\xff"  # No UTF-8 holds this byte.
+        with self.db.lock:
+            arguments = (space, self.now(), first, beyond, request.limit or -1)
+            rows = self.db.execute(query, arguments).fetchall()
+        for stored, value in rows:
+            item = kv.KVItem.FromString(stored)
+            item.value = value
+            yield item
+
+    def _expected(
+        self, space: str, request: kv.PutRequest | kv.DeleteRequest, now: int
+    ) -> kv.KVItem | None:
+        """The live item that a write would replace, provided that `if_version` allows it."""
+        row = self.db.execute(_GET_ITEM, (space, now, request.key)).fetchone()
+        item = kv.KVItem.FromString(row[0]) if row else None
+        if request.HasField("if_version") and request.if_version != (item.version if item else 0):
+            raise unmet("version mismatch")
+        return item
+
+    def _sweep(self, now: int) -> None:
+        # Only a Put with a TTL can add to what expires, so those Puts do the sweeping.
+        if now >= self._next_sweep:
+            self._next_sweep = now + _SWEEP_INTERVAL
+            self.db.execute("DELETE FROM kv WHERE expires_at <= ?", (now,))
