@@ -73,6 +73,14 @@ class Endpoint(NamedTuple):
     def is_http(self) -> bool:
         return self.scheme in ("http", "https")
 
+    @property
+    def span_attributes(self) -> dict[str, str | int]:
+        match = _ADDRESS.fullmatch(self.address) if self.scheme != "unix" else None
+        if not match:
+            return {"server.address": self.address}
+        port = int(match["port"] or (443 if self.scheme == "https" else 80))
+        return {"server.address": match["host"].strip("[]"), "server.port": port}
+
     def tls(self, given: TLS | None) -> TLS | None:
         """The TLS settings to connect with, or None for plain text."""
         if self.scheme not in ("grpcs", "https"):

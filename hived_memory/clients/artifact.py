@@ -1,0 +1,114 @@
+"""mindD's Artifact service."""
+
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing, suppress
+from typing import NamedTuple
+
+from hived_memory import rpcs
+from hived_memory._wire import artifact
+from hived_memory.clients.connection import Connection, TokenReplacedError
+from hived_memory.errors import ConflictError, DataLossError, UnavailableError
+
+_SLOWEST_UPLOAD = 256 * 1024  # bytes per second; sets an upload's deadline
+_Replies = AsyncGenerator[artifact.GetResponse, None]
+
+
+class ArtifactClient(NamedTuple):
+    connection: Connection
+    namespace: str
+
+    async def put(
+        self,
+        id: str,
+        chunks: Callable[[], AsyncGenerator[bytes, None]],
+        metadata: Mapping[str, str],
+        *,
+        size: int,
+        content_type: str = "",
+    ) -> artifact.ArtifactRef:
+        """Upload what `chunks` yields, calling it afresh for each attempt."""
+        init = artifact.PutInit(
+            namespace=self.namespace, id=id, content_type=content_type, metadata=metadata
+        )
+        timeout = self.connection.timeout + size / _SLOWEST_UPLOAD
+
+        async def requests() -> AsyncGenerator[artifact.PutRequest, None]:
+            yield artifact.PutRequest(init=init)
+            async with aclosing(chunks()) as pieces:
+                async for piece in pieces:
+                    request = artifact.PutRequest()
+                    request.chunk.data = piece  # Through the constructor it would be copied twice.
+                    yield request
+
+        async def attempt() -> artifact.PutResponse:
+            async with aclosing(requests()) as messages:
+                return await self.connection.upload_once(rpcs.ARTIFACT_PUT, messages, timeout)
+
+        return (await self.connection.retrying(attempt)).ref
+
+    async def get(
+        self, id: str, *, offset: int = 0, length: int = 0
+    ) -> tuple[artifact.ArtifactMeta, AsyncGenerator[bytes, None]]:
+        """The artifact's header and its bytes. A broken download goes on from where it stopped."""
+
+        async def start(at: int) -> tuple[artifact.ArtifactMeta, bytes, _Replies]:
+            rest = length and offset + length - at
+            request = artifact.GetRequest(namespace=self.namespace, id=id, offset=at, length=rest)
+            replies = self.connection.stream_once(rpcs.ARTIFACT_GET, request)
+            meta = (await anext(replies, artifact.GetResponse())).header.meta
+            # Waiting for the first bytes here lets the retry budget bound a download that stalls.
+            try:
+                return meta, (await anext(replies, artifact.GetResponse())).chunk.data, replies
+            except UnavailableError as error:
+                if at >= meta.size and str(error).startswith("read: "):  # S3, past the end
+                    return meta, b"", replies
+                raise
+
+        header, first, stream = await self.connection.retrying(lambda: start(offset))
+        end = min(offset + length, header.size) if length else header.size
+
+        async def pieces(piece: bytes, replies: _Replies) -> AsyncGenerator[bytes, None]:
+            at = offset
+            while True:
+                async with aclosing(replies):
+                    at += len(piece)
+                    yield piece
+                    with suppress(UnavailableError, TokenReplacedError):
+                        async for reply in replies:
+                            piece = reply.chunk.data
+                            at += len(piece)
+                            yield piece
+                        if at < end:
+                            raise DataLossError("the artifact ended early; upload it again")
+                        return
+                if at >= end:
+                    return
+                meta, piece, replies = await self.connection.retrying(lambda: start(at))  # noqa: B023
+                if (meta.size, meta.created_at) != (header.size, header.created_at):
+                    await replies.aclose()
+                    raise ConflictError("the artifact was replaced during the read; read it again")
+
+        return header, pieces(first, stream)
+
+    async def stat(self, id: str) -> artifact.ArtifactMeta | None:
+        request = artifact.StatRequest(namespace=self.namespace, id=id)
+        reply = await self.connection.call(rpcs.ARTIFACT_STAT, request)
+        return reply.meta if reply.found else None
+
+    async def delete(self, id: str) -> bool:
+        request = artifact.DeleteRequest(namespace=self.namespace, id=id)
+        return (await self.connection.call(rpcs.ARTIFACT_DELETE, request)).existed
+
+    async def list(self, prefix: str) -> AsyncGenerator[artifact.ArtifactMeta, None]:
+        """The artifacts whose ids start with the prefix. mindD knows no prefix, only a cursor."""
+        after, page = prefix, 64
+        while True:
+            request = artifact.ListRequest(namespace=self.namespace, start_after=after, limit=page)
+            metas = await self.connection.collect(rpcs.ARTIFACT_LIST, request)
+            for meta in metas:
+                if not meta.id.startswith(prefix):
+                    return
+                yield meta
+            if len(metas) < page:
+                return
+            after, page = metas[-1].id, 500

@@ -1,0 +1,226 @@
+"""Calls to one endpoint, with a token, a deadline, a span and, where it is safe, retries."""
+
+import threading
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import AbstractContextManager, aclosing, nullcontext, suppress
+from typing import Any, Protocol, TypeVar
+
+from hived_memory import errors, telemetry
+from hived_memory.clients.endpoint import TLS, Endpoint
+from hived_memory.clients.grpc_transport import AsyncGrpc, BlockingGrpc
+from hived_memory.clients.runtime import Runtime, Threads
+from hived_memory.clients.status import NotSentError
+from hived_memory.clients.transport import Headers, Transport
+from hived_memory.rpcs import TOKEN_HEADER, Reply, Request, Rpc
+
+T = TypeVar("T")
+
+DEFAULT_TIMEOUT = 10.0
+DEFAULT_RETRY_FOR = 15.0
+_MAX_RENEWALS = 2
+_NO_SPAN: AbstractContextManager[dict[str, str]] = nullcontext({})
+
+
+class Credentials(Protocol):
+    async def token(self) -> str:
+        """The token for the next call."""
+
+    async def replace(self, refused: str, error: errors.TokenError) -> None:
+        """Come up with another token than the refused one, or raise."""
+
+
+class Minted:
+    """Credentials of somebody who holds the signing key."""
+
+    def __init__(self, mint: Callable[[], str]) -> None:
+        self._mint = mint
+        self._token = mint()
+
+    async def token(self) -> str:
+        return self._token
+
+    async def replace(self, refused: str, error: errors.TokenError) -> None:
+        self._token = self._mint()
+
+
+class TokenReplacedError(errors.TokenError):
+    """The token was refused, but there is a new one to try."""
+
+
+class Connection:
+    """Connects on first use. `timeout` bounds one attempt and `retry_for` all of a call's."""
+
+    def __init__(
+        self,
+        endpoint: str,
+        credentials: Credentials,
+        runtime: Runtime,
+        *,
+        tls: TLS | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        retry_for: float = DEFAULT_RETRY_FOR,
+        attributes: telemetry.Attributes | None = None,
+    ) -> None:
+        if not (0 < timeout <= 86_400 and 0 <= retry_for <= 86_400):
+            raise errors.InvalidInputError(
+                "timeout must be above 0 and retry_for at least 0, in seconds and up to a day"
+            )
+        self.endpoint = Endpoint.parse(endpoint)
+        self.runtime = runtime
+        self.timeout = timeout
+        self.retry_for = retry_for
+        self._tls = self.endpoint.tls(tls)
+        self._credentials = credentials
+        self._attributes = {**(attributes or {}), **self.endpoint.span_attributes}
+        self._transport: Transport | None = None
+        self._opening = threading.Lock()
+        self._closed = False
+
+    def check(self) -> None:
+        self.runtime.check()
+        if self._closed:
+            raise errors.UsageError("this handle is closed; open a new one")
+
+    async def close(self) -> None:
+        with self._opening:
+            self._closed = True
+            transport, self._transport = self._transport, None
+        if transport:
+            await transport.close()
+
+    async def call(
+        self, rpc: Rpc[Request, Reply], request: Request, *, repeatable: bool = True
+    ) -> Reply:
+        return await self.retrying(lambda: self.call_once(rpc, request), repeatable=repeatable)
+
+    async def collect(self, rpc: Rpc[Request, Reply], request: Request) -> list[Reply]:
+        """A whole stream from one call: a broken one starts again from its beginning."""
+
+        async def attempt() -> list[Reply]:
+            return [reply async for reply in self.stream_once(rpc, request)]
+
+        return await self.retrying(attempt)
+
+    async def stream(
+        self, rpc: Rpc[Request, Reply], request_after: Callable[[Reply | None], Request]
+    ) -> AsyncGenerator[Reply, None]:
+        """A stream that outlasts deadlines, tokens and outages, by asking again for the rest."""
+        last: Reply | None = None
+
+        async def start() -> tuple[AsyncGenerator[Reply, None], Reply | None]:
+            replies = self.stream_once(rpc, request_after(last))
+            return replies, await anext(replies, None)
+
+        while True:
+            replies, last = await self.retrying(start)
+            if last is None:
+                return
+            async with aclosing(replies):
+                yield last
+                with suppress(errors.UnavailableError, TokenReplacedError):
+                    async for last in replies:
+                        yield last
+                    return
+
+    async def call_once(
+        self, rpc: Rpc[Request, Reply], request: Request, timeout: float | None = None
+    ) -> Reply:
+        transport, token = self._open(), await self._credentials.token()
+        try:
+            with self._span(rpc) as context:
+                headers = _headers(token, context)
+                return await transport.call(rpc, request, headers, timeout or self.timeout)
+        except errors.TokenError as error:
+            raise await self._replace(token, error) from None
+
+    async def stream_once(
+        self, rpc: Rpc[Request, Reply], request: Request, timeout: float | None = None
+    ) -> AsyncGenerator[Reply, None]:
+        transport, token = self._open(), await self._credentials.token()
+        try:
+            with self._span(rpc) as context:
+                headers = _headers(token, context)
+                stream = transport.stream(rpc, request, headers, timeout or self.timeout)
+                async with aclosing(stream) as replies:
+                    async for reply in replies:
+                        yield reply
+        except errors.TokenError as error:
+            raise await self._replace(token, error) from None
+
+    async def upload_once(
+        self, rpc: Rpc[Request, Reply], requests: AsyncIterator[Request], timeout: float
+    ) -> Reply:
+        transport, token = self._open(), await self._credentials.token()
+        try:
+            with self._span(rpc) as context:
+                return await transport.upload(rpc, requests, _headers(token, context), timeout)
+        except errors.TokenError as error:
+            raise await self._replace(token, error) from None
+
+    async def retrying(self, attempt: Callable[[], Awaitable[T]], *, repeatable: bool = True) -> T:
+        """Make `attempt` until it succeeds. Unless it is repeatable, only while it never landed."""
+        started = time.monotonic()
+        try:
+            return await attempt()
+        except (errors.RetryableError, TokenReplacedError) as error:
+            first_failure: list[Exception] = [error]
+
+        import tenacity  # Most processes never get here, and most calls need none of its set-up.
+
+        kinds = errors.UnavailableError if repeatable else NotSentError, errors.RateLimitedError
+        renewals = 0
+
+        def is_worth_repeating(error: BaseException) -> bool:
+            nonlocal renewals
+            if isinstance(error, TokenReplacedError):
+                renewals += 1
+                return renewals <= _MAX_RENEWALS
+            renewals = 0
+            return isinstance(error, kinds) and time.monotonic() - started < self.retry_for
+
+        async def next_attempt() -> T:
+            if first_failure:
+                raise first_failure.pop()
+            return await attempt()
+
+        return await tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(is_worth_repeating),
+            wait=tenacity.wait_random_exponential(multiplier=0.01, max=0.5),
+            sleep=self.runtime.sleep,
+            before_sleep=_count_retry,
+        )(next_attempt)
+
+    async def _replace(self, token: str, error: errors.TokenError) -> errors.TokenError:
+        await self._credentials.replace(token, error)
+        return TokenReplacedError(str(error), status=error.status)
+
+    def _span(self, rpc: Rpc[Any, Any]) -> AbstractContextManager[dict[str, str]]:
+        if telemetry.is_tracing():
+            return telemetry.rpc_span(rpc.path, self._attributes)
+        return _NO_SPAN
+
+    def _open(self) -> Transport:
+        self.runtime.check()
+        if transport := self._transport:
+            return transport
+        with self._opening:
+            self.check()
+            self._transport = self._transport or self._transport_type()(self.endpoint, self._tls)
+            return self._transport
+
+    def _transport_type(self) -> Callable[[Endpoint, TLS | None], Transport]:
+        blocking = isinstance(self.runtime, Threads)
+        if self.endpoint.is_http:
+            from hived_memory.clients.http_transport import AsyncHttp, BlockingHttp
+
+            return BlockingHttp if blocking else AsyncHttp
+        return BlockingGrpc if blocking else AsyncGrpc
+
+
+def _headers(token: str, trace_context: dict[str, str]) -> Headers:
+    return ((TOKEN_HEADER, token), *trace_context.items())
+
+
+def _count_retry(state: Any) -> None:
+    telemetry.retries.add(1, {"error.type": state.outcome.exception().status or "UNKNOWN"})

@@ -1,0 +1,195 @@
+"""gRPC over TCP, TLS or a Unix socket, blocking and on asyncio."""
+
+import asyncio
+import os
+import queue
+import threading
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import suppress
+from pathlib import Path
+from types import ModuleType
+from typing import Any, ClassVar
+from urllib.parse import quote
+
+import grpc
+
+from hived_memory.clients.endpoint import TLS, Endpoint
+from hived_memory.clients.status import NotSentError, translate
+from hived_memory.clients.transport import Headers
+from hived_memory.errors import HivedMemoryError, UnavailableError, UsageError
+from hived_memory.rpcs import Reply, Request, Rpc
+
+# No keepalive: mindD hangs up on clients that ping, and every call has a deadline anyway.
+_OPTIONS = (
+    ("grpc.enable_retries", 0),  # Some writes must be sent at most once.
+    ("grpc.max_receive_message_length", 256 * 1024 * 1024),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 700),
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
+    ("grpc.use_local_subchannel_pool", 1),  # Or a new handle would inherit an old one's backoff.
+    ("SingleThreadedUnaryStream", 1),  # Reads a stream on the caller's thread.
+)
+_UNCONNECTED = ("failed to connect to all addresses", "errors resolving", "DNS resolution failed")
+
+
+class _Channel:
+    """What the blocking and the asyncio transport share."""
+
+    _first_pid: ClassVar[int | None] = None
+
+    def __init__(self, api: ModuleType, endpoint: Endpoint, tls: TLS | None) -> None:
+        _Channel._first_pid = _Channel._first_pid or os.getpid()
+        if _Channel._first_pid != os.getpid():
+            raise UsageError(
+                "gRPC was in use before this process forked, and can hang in the child; "
+                "start children with multiprocessing's 'spawn' method"
+            )
+        options: list[tuple[str, Any]] = list(_OPTIONS)
+        if endpoint.is_local:
+            options.append(("grpc.enable_http_proxy", 0))
+        target = f"dns:///{endpoint.address}"
+        if endpoint.scheme == "unix":
+            target = f"unix:{quote(endpoint.address)}"
+            options.append(("grpc.default_authority", "localhost"))
+        if tls is None:
+            self._channel = api.insecure_channel(target, options)
+        else:
+            paths = tls.ca_file, tls.key_file, tls.cert_file
+            pems = (Path(path).read_bytes() if path else None for path in paths)
+            self._channel = api.secure_channel(target, grpc.ssl_channel_credentials(*pems), options)
+        self._endpoint = endpoint
+        self._methods: dict[Rpc[Any, Any], Any] = {}
+
+    def _method(self, rpc: Rpc[Any, Any]) -> Any:
+        if rpc not in self._methods:
+            shape = (
+                "stream_unary" if rpc.uploads else "unary_stream" if rpc.streams else "unary_unary"
+            )
+            self._methods[rpc] = getattr(self._channel, shape)(
+                rpc.path,
+                None if rpc.uploads else rpc.request.SerializeToString,
+                rpc.reply.FromString,
+                _registered_method=True,
+            )
+        return self._methods[rpc]
+
+    def _error(self, error: Any) -> HivedMemoryError:
+        if isinstance(error, ValueError | grpc.aio.UsageError):
+            return UsageError("the handle was closed during the call")
+        status, message = error.code().name, error.details() or ""
+        if status == "UNAVAILABLE" and message.startswith(_UNCONNECTED):
+            return NotSentError(f"cannot reach {self._endpoint}: {message}", status=status)
+        if status == "DEADLINE_EXCEEDED":
+            return UnavailableError(f"{self._endpoint} did not answer in time", status=status)
+        return translate(status, message)
+
+
+class BlockingGrpc(_Channel):
+    def __init__(self, endpoint: Endpoint, tls: TLS | None) -> None:
+        super().__init__(grpc, endpoint, tls)
+
+    async def call(
+        self, rpc: Rpc[Request, Reply], request: Request, headers: Headers, timeout: float
+    ) -> Reply:
+        try:
+            return self._method(rpc)(request, timeout, headers)  # type: ignore[no-any-return]
+        except (grpc.RpcError, ValueError) as error:
+            raise self._error(error) from None
+
+    async def stream(
+        self, rpc: Rpc[Request, Reply], request: Request, headers: Headers, timeout: float
+    ) -> AsyncGenerator[Reply, None]:
+        try:
+            replies = self._method(rpc)(request, timeout, headers)
+            try:
+                for reply in replies:
+                    yield reply
+            finally:
+                replies.cancel()
+        except (grpc.RpcError, ValueError) as error:
+            raise self._error(error) from None
+
+    async def upload(
+        self,
+        rpc: Rpc[Request, Reply],
+        requests: AsyncIterator[Request],
+        headers: Headers,
+        timeout: float,
+    ) -> Reply:
+        # grpcio sends from a thread of its own. Feeding that thread from this one overlaps reading
+        # with sending, and keeps the source's errors and callbacks on the caller's stack.
+        pipe: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        room = threading.Semaphore(2)
+
+        def take() -> bytes | None:
+            message = pipe.get()
+            room.release()
+            return message
+
+        call = self._method(rpc).future(iter(take, None), timeout, headers)
+        call.add_done_callback(lambda _: room.release())
+        try:
+            async for request in requests:
+                room.acquire()
+                if call.done():
+                    break
+                pipe.put(request.SerializeToString())
+            pipe.put(None)
+            return call.result()  # type: ignore[no-any-return]
+        except grpc.RpcError as error:
+            raise self._error(error) from None
+        finally:
+            call.cancel()
+            pipe.put(None)
+
+    async def close(self) -> None:
+        self._channel.close()
+
+
+class AsyncGrpc(_Channel):
+    def __init__(self, endpoint: Endpoint, tls: TLS | None) -> None:
+        super().__init__(grpc.aio, endpoint, tls)
+
+    async def call(
+        self, rpc: Rpc[Request, Reply], request: Request, headers: Headers, timeout: float
+    ) -> Reply:
+        try:
+            return await self._method(rpc)(request, timeout=timeout, metadata=headers)  # type: ignore[no-any-return]
+        except (grpc.RpcError, grpc.aio.UsageError) as error:
+            raise self._error(error) from None
+
+    async def stream(
+        self, rpc: Rpc[Request, Reply], request: Request, headers: Headers, timeout: float
+    ) -> AsyncGenerator[Reply, None]:
+        try:
+            call = self._method(rpc)(request, timeout=timeout, metadata=headers)
+            try:
+                while (reply := await call.read()) is not grpc.aio.EOF:
+                    yield reply
+            finally:
+                call.cancel()
+        except (grpc.RpcError, grpc.aio.UsageError) as error:
+            raise self._error(error) from None
+
+    async def upload(
+        self,
+        rpc: Rpc[Request, Reply],
+        requests: AsyncIterator[Request],
+        headers: Headers,
+        timeout: float,
+    ) -> Reply:
+        call = self._method(rpc)(timeout=timeout, metadata=headers)
+        try:
+            # A write fails once the server has answered, and its answer says why.
+            with suppress(grpc.RpcError, asyncio.InvalidStateError):
+                async for request in requests:
+                    await call.write(request.SerializeToString())
+                await call.done_writing()
+            return await call  # type: ignore[no-any-return]
+        except grpc.RpcError as error:
+            raise self._error(error) from None
+        finally:
+            call.cancel()
+
+    async def close(self) -> None:
+        await self._channel.close()
