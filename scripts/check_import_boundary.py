@@ -90,12 +90,13 @@ def repository_names(path: str) -> set[str]:
 
 def location(line: int, url: str) -> Use:
     """A dependency given as a URL, a folder or an archive. Credentials are left out."""
-    address = re.sub(r"^[\w+]+://(?:[^/]*@)?|^\w+@", "", url.replace("\\", "/"))
-    address = re.sub(r"^(?:www\.|codeload\.)?([\w.-]+):?(?:(?<=:)\d+(?=/))?/?", r"\1/", address)
-    address = re.split(r"[?#]|@(?=[^@]*$)", address)[0].rstrip("/").removesuffix(".git")
+    address = re.sub(r"^[\w+]+://(?:[^/]*@)?|^[\w+]+@", "", url.replace("\\", "/"))  # scheme, user
+    address = re.sub(r"^(?:www\.)?([\w.-]+)(?::\d+/|[:/])", r"\1/", address)  # port, or host:path
+    address = re.split(r"[?#]|@(?=[^@]*$)", address)[0].rstrip("/").removesuffix(".git")  # revision
     last = re.sub(r"-v?\d.*\.(whl|zip|tar\.\w+|tgz)$", "", address.rpartition("/")[2])
-    others = re.findall(r"(?:\.\./)+([\w-]+)", address) + re.findall(r"[#&]egg=([\w.-]+)", url)
-    names = repository_names(address).union(*map(distribution_names, [last, *others]))
+    neighbours = re.findall(r"(?:\.\./)+([^/]+)", address)
+    eggs = re.findall(r"[#&]egg=([\w.-]+)", url)
+    names = repository_names(address).union(*map(distribution_names, [last, *neighbours, *eggs]))
     return Use(line, f"depends on {address}", names)
 
 
@@ -512,7 +513,7 @@ def explain(error: Exception) -> str:
     if isinstance(error, OSError):
         return f"cannot be read: {error.strerror}"
     if isinstance(error, UnicodeError) or "null bytes" in str(error):
-        return "cannot be read: it is not saved as UTF-8"
+        return "cannot be read: it is not UTF-8 text, or holds a NUL byte"
     if isinstance(error, SyntaxError):
         return f"cannot be parsed by Python {sys.version.split()[0]}: {error.msg}"
     return f"cannot be parsed: {str(error) or 'it is nested too deeply'}"

@@ -128,6 +128,7 @@ VIOLATIONS = [
         "sdk @ git+https://github.com/vibed-project/MemorySidecar@main#subdirectory=sdk",
         f"-e git+ssh://git@{SIBLING}.git@release/1",
         "-e git+ssh://git@github.com:22/vibed-project/other.git",
+        "-e git+git@github.com:vibed-project/other.git",
         "--editable=git+https://example.com/sdk.git#egg=mindd",
         "git+https://github.com/someone/mindD.git@v1",
         "https://example.com/a/b/c/mindd-0.1.0-py3-none-any.whl",
@@ -195,7 +196,7 @@ INNOCENT = [
         "# mindd\nhttpx  # not mindd\nmindd-tools\npymindd\nagent[mindd]\n-e .[mindd]",
         "--extra-index-url https://example.com/mindd\n${EXTRA}",
         f"sdk @ git+https://{HIVED}.git#subdirectory=sdk",
-        "git+https://github.com/someone/tools@mindd",
+        "git+https://github.com/someone/tools@mindd\n-e ../mindd.tools",
     ),
     *each(
         "pyproject.toml",
