@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from grpc import StatusCode
 
 from hived_memory.rpcs import Rpc
+from hived_memory.server.reach import NOWHERE, Reach
 
 
 class StatusError(Exception):
@@ -27,8 +28,11 @@ class Capability:
     agent: str
     namespaces: tuple[str, ...]
     ops: frozenset[str]
+    """Full op names: `*` and bare verbs are already spelled out."""
     expires_at: float
     claims: Mapping[str, Any] = field(repr=False)
+    reach: Reach = NOWHERE
+    """What confinement holds the caller to."""
 
 
 @dataclass(slots=True)
@@ -49,6 +53,33 @@ class Call:
         event = threading.Event()
         self.on_end(event.set)
         return event
+
+
+class Ending:
+    """The end of a call, for code that has to decide it: `add` serves as `Call.on_end`."""
+
+    __slots__ = ("_callbacks", "_lock", "error")
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._callbacks: list[Callable[[], None]] | None = []
+        self.error: StatusError | None = None
+        """Why the call was cut short, if it was."""
+
+    def add(self, callback: Callable[[], None]) -> None:
+        with self._lock:
+            if self._callbacks is not None:
+                self._callbacks.append(callback)
+                return
+        callback()
+
+    def end(self, error: StatusError | None = None) -> None:
+        with self._lock:
+            if (callbacks := self._callbacks) is None:
+                return
+            self._callbacks, self.error = None, error
+        for callback in callbacks:
+            callback()
 
 
 Handler: TypeAlias = Callable[[Call, Any], Any]

@@ -96,7 +96,7 @@ Seconds = Annotated[float, BeforeValidator(_duration), Field(ge=0)]
 PublicKey = Annotated[str, AfterValidator(_public_key)]
 ExactName = Annotated[str, AfterValidator(_exact_name)]
 Count = Annotated[int, Field(ge=0)]
-Options = Annotated[dict[str, Any], Field(default_factory=dict, repr=False)]
+Options = Annotated[dict[str, Any], Field(repr=False)]
 
 
 class ServerTls(Section):
@@ -146,7 +146,7 @@ class Paseto(Section):
 class Auth(Section):
     verifier: Literal["paseto"] = "paseto"
     paseto: Paseto = Field(default_factory=Paseto)
-    jwt: Options
+    jwt: Options = Field(default_factory=dict)
 
 
 class Match(Section):
@@ -199,7 +199,7 @@ class Policy(Section):
 class Backend(Section):
     name: str
     driver: Literal["memory", "postgres", "fs", "s3"]
-    options: Options
+    options: Options = Field(default_factory=dict)
 
 
 class Embedder(Section):
@@ -207,7 +207,7 @@ class Embedder(Section):
     dimensions: Annotated[int, Field(gt=0)]
     model: str = ""
     cache_size: int = 0
-    options: Options
+    options: Options = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -249,7 +249,7 @@ class Prometheus(Section):
 class Metrics(Section):
     exporter: Literal["none", "prometheus", "otlp"] = "none"
     prometheus: Prometheus = Field(default_factory=Prometheus)
-    otlp: Options
+    otlp: Options = Field(default_factory=dict)
 
 
 class Logging(Section):
@@ -258,7 +258,7 @@ class Logging(Section):
 
 
 class Observability(Section):
-    tracing: Options
+    tracing: Options = Field(default_factory=dict)
     metrics: Metrics = Field(default_factory=Metrics)
     logging: Logging = Field(default_factory=Logging)
 
@@ -287,7 +287,7 @@ class Config(Section):
     policy: Policy = Field(default_factory=Policy)
     backends: tuple[Backend, ...] = ()
     namespaces: tuple[Namespace, ...] = ()
-    encryption: Options
+    encryption: Options = Field(default_factory=dict)
     observability: Observability = Field(default_factory=Observability)
     upstream: Upstream | None = None
 

@@ -1,0 +1,117 @@
+"""Turns a call's token into a Capability, or refuses it."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from grpc import StatusCode
+
+from hived_memory import mapping, rpcs
+from hived_memory.errors import InvalidInputError, TokenError
+from hived_memory.server.call import Call, Capability, Clock, Handler, StatusError
+from hived_memory.server.reach import NOWHERE, Reach
+from hived_memory.tokens import Verifier
+
+_CACHED_TOKENS = 8192
+_OPS = {rpc.op for rpc in rpcs.ALL}
+_EXPIRED = "this token has expired"
+
+
+def token_expired() -> StatusError:
+    return StatusError(StatusCode.UNAUTHENTICATED, f"invalid token: hived-memory: {_EXPIRED}")
+
+
+class Authenticator:
+    """Trusts one set of keys. A signature is checked once, and the expiry on every call."""
+
+    def __init__(self, public_keys: Sequence[str], *, as_mindd: bool, clock: Clock) -> None:
+        # mindD reports its last key's verdict, whichever key signed.
+        self._verifier = Verifier(public_keys)
+        self._last_key = Verifier(public_keys[-1:])
+        self._as_mindd = as_mindd
+        self._clock = clock
+        self._verified = lru_cache(_CACHED_TOKENS)(self._verify)
+
+    def layer(self, handler: Handler) -> Handler:
+        def authenticate(call: Call, request: Any) -> Any:
+            call.capability = self.capability(call.headers)
+            return handler(call, request)
+
+        return authenticate
+
+    def capability(self, headers: Mapping[str, str]) -> Capability:
+        header = headers.get(rpcs.TOKEN_HEADER)
+        if header is None:
+            raise StatusError(StatusCode.UNAUTHENTICATED, f"missing {rpcs.TOKEN_HEADER} header")
+        capability = self._verified(header)
+        if self._clock() >= capability.expires_at:
+            raise self._refusal(_token_in(header), _EXPIRED)
+        return capability
+
+    def _verify(self, header: str) -> Capability:
+        token = _token_in(header)
+        try:
+            claims, expires_at = self._verifier.verify(token, self._clock())
+            return _capability(claims, expires_at, self._as_mindd)
+        except TokenError as error:
+            raise self._refusal(token, str(error)) from None
+
+    def _refusal(self, token: str, reason: str) -> StatusError:
+        if self._as_mindd:
+            try:
+                self._last_key.verify(token, self._clock())
+            except TokenError as error:
+                reason = str(error)
+        source = "auth: paseto" if self._as_mindd else "hived-memory"
+        return StatusError(StatusCode.UNAUTHENTICATED, f"invalid token: {source}: {reason}")
+
+
+def _token_in(header: str) -> str:
+    token = header.strip()
+    if token[:7].lower() == "bearer ":
+        token = token[7:].strip()
+    if not token:
+        raise StatusError(StatusCode.UNAUTHENTICATED, "empty bearer token")
+    return token
+
+
+def _capability(claims: Mapping[str, Any], expires_at: float, as_mindd: bool) -> Capability:
+    issuers = [mapping.ISSUERS["colony"]] if as_mindd else list(mapping.ISSUERS.values())
+    if "iss" not in claims:
+        raise TokenError("value for key `iss' not present in claims")
+    if claims["iss"] not in issuers:
+        raise TokenError(f"this token is not issued by `{issuers[0]}'. `{claims['iss']}' found")
+    tenant = _claim(claims, "tenant", str)
+    namespaces = _claim(claims, "namespaces", list)
+    granted = _claim(claims, "ops", list)
+    agent = claims.get("agent")
+    return Capability(
+        tenant=tenant,
+        agent=agent if isinstance(agent, str) else "",
+        namespaces=tuple(namespaces),
+        ops=frozenset(op for op in _OPS if {"*", op, op.partition(".")[2]}.intersection(granted)),
+        expires_at=expires_at,
+        claims=claims,
+        reach=NOWHERE if as_mindd else _reach(claims),
+    )
+
+
+def _claim(claims: Mapping[str, Any], name: str, kind: type) -> Any:
+    if name not in claims:
+        raise TokenError(f"missing {name} claim: value for key `{name}' not present in claims")
+    value = claims[name]
+    if not isinstance(value, kind) or not all(isinstance(item, str) for item in value):  # type: ignore[attr-defined]
+        expected = "a string" if kind is str else "a list of strings"
+        raise TokenError(f"missing {name} claim: it must be {expected}")
+    return value
+
+
+def _reach(claims: Mapping[str, Any]) -> Reach:
+    """What mindD leaves unchecked, and confinement relies on."""
+    if claims.get("aud") != mapping.AUDIENCE:
+        raise TokenError(f"the aud claim must be {mapping.AUDIENCE}")
+    try:
+        mapping.tenant(claims["tenant"])
+    except InvalidInputError as error:
+        raise TokenError(f"bad tenant claim: {error}") from None
+    return Reach.from_claims(claims)

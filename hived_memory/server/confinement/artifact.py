@@ -1,0 +1,76 @@
+"""artifact: ids cannot hold a slash, so they go by the prefixes' second spelling."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any
+
+from grpc import StatusCode
+
+from hived_memory._wire import artifact
+from hived_memory.server.call import Call, Handler, StatusError
+from hived_memory.server.confinement.common import check_readable, denied, stamp, writable_prefix
+
+_ID_PATTERN = r"^[a-zA-Z0-9_.-]{1,128}$"
+_ID = re.compile(_ID_PATTERN)
+_FIRST_PAGE, _LARGEST_PAGE = 32, 1000
+
+
+def put(backend: Handler, call: Call, messages: Iterator[artifact.PutRequest]) -> Any:
+    first = next(messages)
+    init, reach = first.init, call.capability.reach
+    prefix = writable_prefix(reach.artifacts, init.id, "id")
+    _check_id(init.id)
+    if init.id == prefix:
+        raise denied("id not in capability scope: a bare prefix could never be listed")
+    if any(key.strip().lower().startswith("x-amz-") for key in init.metadata):
+        raise denied("metadata not in capability scope: S3 may read an x-amz- key as its own")
+    stamp(init.metadata, reach.stamps[prefix])
+    return backend(call, chain([first], messages))
+
+
+def read(backend: Handler, call: Call, request: artifact.GetRequest | artifact.StatRequest) -> Any:
+    check_readable(call.capability.reach.artifacts, request.id, "id")
+    _check_id(request.id)
+    return backend(call, request)
+
+
+def delete(backend: Handler, call: Call, request: artifact.DeleteRequest) -> Any:
+    writable_prefix(call.capability.reach.artifacts, request.id, "id")
+    _check_id(request.id)
+    return backend(call, request)
+
+
+def _check_id(id: str) -> None:
+    if not _ID.fullmatch(id):
+        raise StatusError(StatusCode.INVALID_ARGUMENT, f"artifact: id must match {_ID_PATTERN}")
+    if id.lower().endswith((".json", ".json.tmp")):
+        raise denied("id not in capability scope: mindD keeps its own files under .json names")
+
+
+def list_(
+    backend: Handler, call: Call, request: artifact.ListRequest
+) -> Iterator[artifact.ArtifactMeta]:
+    # Filtered here, because mindD would walk on past the prefix in search of a match.
+    wanted = dict(request.filter).items()
+    matching = (
+        meta
+        for prefix in call.capability.reach.artifacts.readable
+        for meta in _under(prefix, backend, call, request)
+        if all(meta.metadata.get(key) == value for key, value in wanted)
+    )
+    yield from islice(matching, request.limit or None)
+
+
+def _under(
+    prefix: str, backend: Handler, call: Call, request: artifact.ListRequest
+) -> Iterator[artifact.ArtifactMeta]:
+    """List has no upper bound, and on S3 each entry costs a request: so read in growing pages."""
+    cursor, size = max(prefix, request.start_after), _FIRST_PAGE
+    while cursor.startswith(prefix):
+        page = artifact.ListRequest(namespace=request.namespace, start_after=cursor, limit=size)
+        entries = list(backend(call, page))
+        yield from (meta for meta in entries if meta.id.startswith(prefix))
+        if len(entries) < size or entries[-1].id <= cursor:
+            return
+        cursor, size = entries[-1].id, min(size * 4, _LARGEST_PAGE)

@@ -1,0 +1,52 @@
+"""Prometheus metrics, under mindD's names so that one dashboard serves both."""
+
+from functools import lru_cache
+from typing import Any
+
+import prometheus_client
+from grpc import StatusCode
+from prometheus_client import Histogram
+
+from hived_memory import mapping
+from hived_memory.rpcs import Rpc
+from hived_memory.server.listeners.http import HttpHandler
+from hived_memory.server.policy import go_name
+
+_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+
+
+class Metrics:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.registry = prometheus_client.CollectorRegistry()
+        prometheus_client.ProcessCollector(registry=self.registry)
+        self._calls = self._histogram(
+            "rpc_server_call_duration_seconds", "rpc_method", "rpc_response_status_code"
+        )
+        self._ops = self._histogram(
+            "mindd_op_duration_seconds", "block", "op", "op_class", "namespace", "code"
+        )
+        self._series = lru_cache(4096)(self._find_series)
+
+    def record(self, rpc: Rpc[Any, Any], namespace: str, code: StatusCode, seconds: float) -> None:
+        for series in self._series(rpc, namespace, code):
+            series.observe(seconds)
+
+    def _histogram(self, name: str, *labels: str) -> Histogram:
+        return Histogram(name, "Time to answer", labels, registry=self.registry, buckets=_BUCKETS)
+
+    def _find_series(self, rpc: Rpc[Any, Any], namespace: str, code: StatusCode) -> list[Histogram]:
+        op_class = "query" if rpc.op in mapping.READ_OPS.get(rpc.block, [rpc.op]) else "write"
+        return [
+            self._calls.labels(rpc.path[1:], code.name),
+            self._ops.labels(rpc.block, rpc.op, op_class, namespace, go_name(code)),
+        ]
+
+
+class MetricsPage(HttpHandler[Metrics]):
+    def answer(self) -> None:
+        if self.command == "GET" and self.route == self.app.path:
+            page = prometheus_client.generate_latest(self.app.registry)
+            self.reply(200, page, prometheus_client.CONTENT_TYPE_LATEST)
+        else:
+            self.reply(404, b"404 page not found\n", "text/plain")

@@ -1,0 +1,49 @@
+"""The stub as a server that runs inside the caller's process."""
+
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TextIO
+
+from hived_memory.server.base import Server
+from hived_memory.server.call import Clock, Handler, Layer
+from hived_memory.server.config import Config
+from hived_memory.server.stub.backend import StubBackend
+
+
+class Stub(Server):
+    """Serves mindD's protocol from SQLite, and confines each Run unless `as_mindd` is set.
+
+    Without `data`, what is stored outlasts `stop` and `start`, but not this object or its `with`.
+    `intercept` wraps the whole chain, for tests. `log` receives the access log.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        *,
+        data: Path | None = None,
+        as_mindd: bool = False,
+        clock: Clock = time.time,
+        intercept: Layer | None = None,
+        log: TextIO | None = None,
+    ) -> None:
+        super().__init__(config, as_mindd=as_mindd, clock=clock, intercept=intercept, log=log)
+        self._data = data
+        self._in_memory: StubBackend | None = None
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+        if self._in_memory:
+            self._in_memory.close()
+            self._in_memory = None
+
+    def _open_backend(self, running: ExitStack) -> Handler:
+        backend = self._in_memory or StubBackend(
+            self.config, data=self._data, as_mindd=self._as_mindd, clock=self._clock
+        )
+        if self._data:
+            running.callback(backend.close)
+        else:
+            self._in_memory = backend
+        return backend
