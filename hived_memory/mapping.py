@@ -5,7 +5,9 @@ that no spelled name contains, so no scope's prefix covers another scope's keys.
 """
 
 import re
+from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from hashlib import sha256
 from typing import Any, NamedTuple, Self
 from urllib.parse import quote, unquote
@@ -46,7 +48,7 @@ MAX_NAME_LENGTH = 65_536
 _MAX_SEGMENT = 128
 _MAX_VERBATIM_KEY = 1024  # bytes; Postgres cannot index a key much over 2,700
 
-_TENANT = re.compile(r"[a-zA-Z0-9_.-]{1,128}")
+_FILE_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,128}")
 _ESCAPED = re.compile(rb"[^a-zA-Z0-9.-]")
 _ARTIFACT_SEGMENT = re.compile(r"[a-z0-9-]{1,48}")
 _LIKE_SYNTAX = re.compile(r"[_%\\]")
@@ -102,7 +104,7 @@ def _head_of(raw: bytes) -> str:
 
 def tenant(colony: str) -> str:
     check_name(colony, "the Colony name")
-    if not _TENANT.fullmatch(colony) or colony in (".", ".."):
+    if not _FILE_NAME.fullmatch(colony) or colony in (".", ".."):
         raise InvalidInputError(
             f"Colony {colony[:140]!r} cannot be a mindD tenant, because mindD's artifact drivers "
             "make a folder of it: name it with 1 to 128 of a-z, A-Z, 0-9, '_', '.' and '-'"
@@ -173,8 +175,17 @@ class Scope(NamedTuple):
     def artifact_id(self, name: str) -> str:
         return self.artifact_prefix + sha256(check_name(name, "an artifact name")).hexdigest()
 
+    def foreign_artifact_id(self, name: str) -> str | None:
+        """The id that another mindD client would give this name, if it can be one."""
+        id = self.artifact_prefix + name
+        return id if _FILE_NAME.fullmatch(id) and not id.endswith((".json", ".json.tmp")) else None
+
     def lease_key(self, name: str) -> str:
         return f"{self.prefix}lease/{_leaf(name, 'a lease name')}"
+
+    def creation_lease_key(self, key: str) -> str:
+        """The lease under which a kv key is first written."""
+        return f"{self.prefix}creating/{_leaf(key, 'a kv key')}"
 
     def log_session(self, name: str) -> str:
         return f"{self.prefix}log/{segment(name, 'a log name')}"
@@ -249,6 +260,20 @@ def stamps(author: Author, scope: Scope) -> dict[str, str]:
         RUN_STAMP: quote(author.run, safe=""),
         SCOPE_STAMP: scope.mark,
     }
+
+
+def name_stamp(name: str, stored: str, prefix: str) -> dict[str, str]:
+    """What it takes to get `name` back from the key or id that it is stored under."""
+    if stored[len(prefix) :] == name:
+        return {}
+    return {NAME_STAMP: urlsafe_b64encode(name.encode()).decode()}
+
+
+def name_of(stored: str, prefix: str, metadata: Mapping[str, str]) -> str:
+    if NAME_STAMP in metadata:
+        with suppress(ValueError):
+            return urlsafe_b64decode(metadata[NAME_STAMP]).decode()
+    return stored[len(prefix) :]
 
 
 def author_of(metadata: Mapping[str, str]) -> Author | None:

@@ -34,10 +34,10 @@ class LeaseClient(NamedTuple):
         )
         await self.connection.call_once(rpcs.LEASE_RENEW, request, timeout)
 
-    async def release(self, key: str, holder_id: str, *, timeout: float) -> None:
+    async def release(self, key: str, holder_id: str, *, timeout: float) -> bool:
         """One attempt: a lease that is not released runs out by itself."""
         request = lease.ReleaseRequest(namespace=self.namespace, key=key, holder_id=holder_id)
-        await self.connection.call_once(rpcs.LEASE_RELEASE, request, timeout)
+        return (await self.connection.call_once(rpcs.LEASE_RELEASE, request, timeout)).existed
 
     async def inspect(self, key: str) -> lease.LeaseHandle | None:
         request = lease.InspectRequest(namespace=self.namespace, key=key)

@@ -1,0 +1,151 @@
+"""What changed between two encoded states, as splices of bytes.
+
+Working on bytes sees every change that the encoding does, in place or not and at any depth, and
+does its comparing and searching in C. How well it matches decides the size, never the result.
+"""
+
+from typing import Literal, TypeAlias
+
+Splice: TypeAlias = tuple[int, int, bytes]
+"""At this offset of the old bytes, remove this many and insert these. Offsets ascend."""
+
+_Bytes: TypeAlias = bytes | bytearray
+
+_SMALLEST_WORTH_COMPARING = 256
+_FIRST_REACH = 16
+_IN_PLACE_SPLICES = 8
+
+
+def diff(old: _Bytes, new: bytes) -> list[Splice] | None:
+    """The splices that turn `old` into `new`, or None if `new` is cheaper to store whole."""
+    if min(len(old), len(new)) < _SMALLEST_WORTH_COMPARING:
+        return None
+    pair = _Pair(old, new)
+    i = j = pair.run_after(0, 0)
+    pair.trim_common_end(i)
+    splices: list[Splice] = []
+    budget = len(new) // 2
+    reach = _FIRST_REACH
+    while i < pair.old_end or j < pair.new_end:
+        count = len(splices)
+        match = pair.nearest_match(i, j, reach)
+        if match and count >= 4 and count & (count - 1) == 0:
+            # So many edits may be one shifted list, whose items look alike. Look further, rarely.
+            match = max([match, *pair.distant_matches(i, j)], key=lambda m: pair.gain(i, j, *m))
+        a, b = match or (pair.old_end, pair.new_end)
+        back = pair.run_before(a, b, min(a - i, b - j))
+        if (budget := budget - (b - back - j) - 8) < 0:
+            return None
+        splices.append((i, a - back - i, new[j : b - back]))
+        run = pair.run_after(a, b)
+        i, j = a + run, b + run
+        # Where edits are dense, take them in ever larger bites, which bounds the time.
+        reach = _FIRST_REACH if count < 32 + j // 2048 else reach * 2
+    return splices
+
+
+def apply(state: bytearray, splices: list[Splice]) -> None:
+    """Change `state` in place. Raises ValueError for splices that do not fit it."""
+    end = 0
+    for offset, removed, _ in splices:
+        if offset < end or removed < 0 or offset + removed > len(state):
+            raise ValueError("a splice is out of bounds")
+        end = offset + removed
+    if len(splices) <= _IN_PLACE_SPLICES:
+        for offset, removed, inserted in reversed(splices):
+            state[offset : offset + removed] = inserted
+        return
+    pieces: list[_Bytes] = []
+    end = 0
+    for offset, removed, inserted in splices:
+        pieces += state[end:offset], inserted
+        end = offset + removed
+    state[:end] = b"".join(pieces)
+
+
+def replay_cost(splices: list[Splice], size: int) -> int:
+    """What `apply` takes, counted in bytes that could be downloaded in the same time."""
+    if len(splices) > _IN_PLACE_SPLICES:
+        return size // 8 + 256 * len(splices)
+    shifted = sum(size - offset for offset, removed, new in splices if removed != len(new))
+    return max(shifted, 0) // 32
+
+
+class _Pair:
+    """Two byte strings. `i` and `a` index the old one, `j` and `b` the new one."""
+
+    def __init__(self, old: _Bytes, new: bytes) -> None:
+        self.old, self.new = old, new
+        self.old_end, self.new_end = len(old), len(new)
+        self._view = memoryview(new)
+
+    def trim_common_end(self, start: int) -> None:
+        run = self.run_before(self.old_end, self.new_end, min(self.old_end, self.new_end) - start)
+        self.old_end -= run
+        self.new_end -= run
+
+    def run_after(self, a: int, b: int) -> int:
+        """How many bytes are equal from here on."""
+        limit = min(self.old_end - a, self.new_end - b)
+        starts, view = self.old.startswith, self._view
+        run, window = 0, 128
+        while window <= limit - run and starts(view[b + run : b + run + window], a + run):
+            run += window
+            window *= 8
+        window = min(window, limit - run)
+        while window > 128:
+            half = window // 2
+            if starts(view[b + run : b + run + half], a + run):
+                run, window = run + half, window - half
+            else:
+                window = half
+        return run + self._equal_bytes(a + run, b + run, window, "big")
+
+    def run_before(self, a: int, b: int, limit: int) -> int:
+        """How many bytes are equal going back from here, up to `limit`."""
+        starts, view = self.old.startswith, self._view
+        run, window = 0, 128
+        while window <= limit - run and starts(view[b - run - window : b - run], a - run - window):
+            run += window
+            window *= 8
+        window = min(window, limit - run)
+        while window > 128:
+            half = window // 2
+            if starts(view[b - run - half : b - run], a - run - half):
+                run, window = run + half, window - half
+            else:
+                window = half
+        return run + self._equal_bytes(a - run - window, b - run - window, window, "little")
+
+    def _equal_bytes(self, a: int, b: int, size: int, order: Literal["big", "little"]) -> int:
+        """How many of `size` bytes are equal, from the front ("big") or from the back."""
+        old, new = self.old[a : a + size], self.new[b : b + size]
+        differing_bits = int.from_bytes(old, order) ^ int.from_bytes(new, order)
+        return size - (differing_bits.bit_length() + 7) // 8
+
+    def nearest_match(self, i: int, j: int, reach: int) -> tuple[int, int] | None:
+        """Where the two agree again after an edit at (i, j), searching in widening windows."""
+        old, new, old_end, new_end = self.old, self.new, self.old_end, self.new_end
+        old_half, new_half = (old_end - i) // 2, (new_end - j) // 2
+        while (size := min(max(reach, 32), 256, old_half, new_half)) >= 16:
+            a, b = i + min(reach, old_half), j + min(reach, new_half)
+            needle = old[a : a + size]
+            if new.startswith(needle, j + a - i, new_end):  # Replaced with as many bytes.
+                return a, j + a - i
+            if (found := new.find(needle, j, min(j + 8 * reach + size, new_end))) >= 0:
+                return a, found
+            if (found := old.find(new[b : b + size], i, min(i + 8 * reach + size, old_end))) >= 0:
+                return found, b
+            if reach >= max(old_half, new_half):
+                break
+            reach *= 4
+        return None
+
+    def distant_matches(self, i: int, j: int) -> list[tuple[int, int]]:
+        """Where the very bytes that differ at (i, j) turn up on the other side."""
+        a = self.old.find(self.new[j : j + 64], i, self.old_end)
+        b = self.new.find(self.old[i : i + 64], j, self.new_end)
+        return [match for match in ((a, j), (i, b)) if min(match) >= 0]
+
+    def gain(self, i: int, j: int, a: int, b: int) -> int:
+        return self.run_after(a, b) - (a - i) - (b - j)

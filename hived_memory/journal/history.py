@@ -1,0 +1,108 @@
+"""Reading states back: a snapshot or a whole checkpoint, and the splices after it."""
+
+from collections.abc import AsyncGenerator, Iterable, Sequence
+from contextlib import aclosing
+from itertools import islice
+
+from hived_memory.errors import NotFoundError
+from hived_memory.journal import delta, records
+from hived_memory.journal.head import Found
+from hived_memory.journal.records import Checkpoint
+from hived_memory.journal.store import Piece, Store
+
+_USUAL_SEGMENT_BYTES = 16 * 1024
+
+
+async def latest_state(found: Found) -> bytearray:
+    """The encoded state at the head's step, usually in one round trip. Empty before the first."""
+    store, _, head = found
+    if not head.step:
+        return bytearray()
+    snapshot = store.snapshot_chunks(head.base, head.snapshot_size)
+    segments = _segment_pieces(store, head.segments())
+    values = await store.read(snapshot + segments)
+    checkpoints = [each for key, _ in segments for each in records.SEGMENT.unseal(values[key])]
+    first = head.base + 1 if snapshot else head.base
+    state = bytearray().join([values.pop(key) for key, _ in snapshot])
+    needed = [each for each in (*checkpoints, *head.checkpoints) if each.step >= first]
+    return await _replay(store, state, needed, head.digest)
+
+
+async def state_at(found: Found, step: int) -> bytearray:
+    """The encoded state that was committed as `step`."""
+    store = found.store
+    listed = await store.kv.scan(store.keys.snapshot_prefix, values=False)
+    snapshots = [numbers for item in listed if (numbers := store.keys.numbers_in(item.key))[2] == 0]
+    base, size, _ = max((each for each in snapshots if each[0] <= step), default=(0, 0, 0))
+
+    trail: list[Checkpoint] = []
+    async with aclosing(checkpoints_back(found, step)) as older:
+        async for checkpoint in older:
+            trail.append(checkpoint)
+            if checkpoint.is_whole or checkpoint.step <= base or trail[0].step != step:
+                break
+    if not trail or trail[0].step != step:
+        raise NotFoundError(f"the Run has no checkpoint at step {step}")
+
+    wanted, state = trail[0], bytearray()
+    if not trail[-1].is_whole:
+        trail.pop()
+        chunks = store.snapshot_chunks(base, size)
+        values = await store.read(chunks)
+        state = bytearray().join([values.pop(key) for key, _ in chunks])
+    return await _replay(store, state, trail[::-1], wanted.digest)
+
+
+async def checkpoints_back(found: Found, step: int) -> AsyncGenerator[Checkpoint, None]:
+    """Every checkpoint up to `step`, newest first."""
+    store, _, head = found
+    for checkpoint in reversed(head.checkpoints):
+        if checkpoint.step <= step:
+            yield checkpoint
+    step = min(step, head.stored_step)
+    if step <= 0:
+        return
+    listed = store.kv.walk(store.keys.segment_prefix, values=False)
+    cover = iter(_cover([store.keys.numbers_in(item.key) async for item in listed], step))
+    at_once = 4
+    while pieces := _segment_pieces(store, islice(cover, at_once)):
+        values = await store.read(pieces)
+        for key, _ in pieces:
+            for checkpoint in reversed(records.SEGMENT.unseal(values[key])):
+                if checkpoint.step <= step:  # Segments overlap where two attempts shipped.
+                    step = checkpoint.step - 1
+                    yield checkpoint
+        at_once = min(at_once * 4, 128)
+
+
+def _cover(segments: list[tuple[int, ...]], step: int) -> list[tuple[int, int]]:
+    """Segments that hold every step up to `step` between them, newest first."""
+    chosen = []
+    for first, last in sorted(segments, reverse=True):
+        if first <= step <= last:
+            chosen.append((first, last))
+            step = first - 1
+    if step:
+        raise records.damaged(f"the Run's history at step {step}")
+    return chosen
+
+
+def _segment_pieces(store: Store, segments: Iterable[tuple[int, int]]) -> list[Piece]:
+    return [(store.keys.segment(first, last), _USUAL_SEGMENT_BYTES) for first, last in segments]
+
+
+async def _replay(
+    store: Store, state: bytearray, checkpoints: Sequence[Checkpoint], digest: int
+) -> bytearray:
+    contents = await store.resolve([checkpoint.data for checkpoint in checkpoints])
+    for checkpoint, data in zip(checkpoints, contents, strict=True):
+        if checkpoint.is_whole:
+            state = bytearray(data)
+            continue
+        try:
+            delta.apply(state, records.SPLICES.unpack(data))
+        except ValueError:
+            raise records.damaged(f"the Run's state at step {checkpoint.step}") from None
+    if records.digest(state) != digest:
+        raise records.damaged("the Run's state")
+    return state

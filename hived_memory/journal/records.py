@@ -1,0 +1,162 @@
+"""The journal's stored records. docs/format.md specifies them for other languages."""
+
+from itertools import accumulate, pairwise
+from typing import Annotated, Generic, TypeAlias, TypeVar
+
+import msgspec
+from xxhash import xxh3_64_digest, xxh3_64_intdigest
+
+from hived_memory.errors import ConfigError, DataLossError
+from hived_memory.journal.delta import Splice
+
+T = TypeVar("T")
+
+FORMAT_VERSION = 1
+_MAGIC = b"HVJ"
+_HEADER = _MAGIC + bytes([FORMAT_VERSION])
+_BODY_AT = len(_HEADER) + 8
+
+Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0)]
+Size: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**30)]
+Microseconds: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**57)]
+
+digest = xxh3_64_intdigest
+pack = msgspec.msgpack.Encoder().encode
+
+
+class _Record(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    def __repr__(self) -> str:  # Records hold payloads.
+        return f"<{type(self).__name__}>"
+
+
+class Blob(_Record, frozen=True):
+    """Bytes that were too many for the head, and were stored in chunks before it."""
+
+    name: str
+    size: Size
+    digest: int
+
+
+class Checkpoint(_Record, frozen=True):
+    """One committed state."""
+
+    step: Count
+    time: Microseconds
+    events: Count
+    """How many events the transcript had with this commit."""
+    size: Size
+    digest: int
+    """Of the whole encoded state, so that a replay can prove its result."""
+    is_whole: bool
+    data: bytes | Blob
+    """The state itself if `is_whole`; otherwise the splices that make it from the one before."""
+
+
+class StoredEvent(_Record, frozen=True):
+    type: str
+    role: str
+    id: str | None
+    is_bytes: bool
+    payload: bytes
+
+
+class Batch(_Record, frozen=True):
+    """The events of one commit."""
+
+    first: Count
+    count: Count
+    step: Count
+    time: Microseconds
+    data: bytes | Blob
+
+    @property
+    def last(self) -> int:
+        return self.first + self.count - 1
+
+
+class Head(_Record, frozen=True):
+    """The commit point. With every default it is the blank that a journal starts from."""
+
+    # Who may write.
+    attempt: Count = 0
+    writer: str = ""
+    agent: str = ""
+    run: str = ""
+    closed: bool = False
+    purged: bool = False
+    time: Microseconds = 0
+
+    # The latest state.
+    step: Count = 0
+    size: Size = 0
+    digest: int = 0
+    events_at_step: Count = 0
+
+    # Where its history is: replay starts at step `base` and runs through the segments.
+    base: Count = 0
+    snapshot_size: Size = 0
+    """0 if the state at `base` is a whole checkpoint, not a snapshot."""
+    segments_after: Count = 0
+    segment_spans: tuple[Count, ...] = ()
+    """How many steps each segment covers, one after another from `segments_after`."""
+    replay_cost: Count = 0
+
+    # The transcript.
+    events: Count = 0
+    shipped: Count = 0
+    shipped_cursor: Count = 0
+
+    # The outbox: committed, and not yet known to be stored anywhere else.
+    checkpoints: tuple[Checkpoint, ...] = ()
+    batches: tuple[Batch, ...] = ()
+
+    @property
+    def stored_step(self) -> int:
+        """The last step that is in a segment."""
+        return self.segments_after + sum(self.segment_spans)
+
+    def segments(self) -> list[tuple[int, int]]:
+        """The first and last step of each segment that the latest state needs."""
+        ends = list(accumulate(self.segment_spans, initial=self.segments_after))
+        return [(before + 1, last) for before, last in pairwise(ends)]
+
+
+class Codec(Generic[T]):
+    """Reads one kind of stored value, and says which it was if that fails."""
+
+    def __init__(self, what: str, kind: type[T]) -> None:
+        self._what = what
+        self._decode = msgspec.msgpack.Decoder(kind).decode
+
+    def unpack(self, body: bytes | memoryview) -> T:
+        try:
+            return self._decode(body)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            raise damaged(self._what) from None
+
+    def unseal(self, stored: bytes) -> T:
+        body = memoryview(stored)[_BODY_AT:]
+        if not stored.startswith(_MAGIC) or stored[len(_HEADER) : _BODY_AT] != xxh3_64_digest(body):
+            raise damaged(self._what)
+        if not stored.startswith(_HEADER):
+            raise ConfigError(
+                f"{self._what} is in format {stored[len(_MAGIC)]}, and this version reads format "
+                f"{FORMAT_VERSION}; upgrade hived-memory"
+            )
+        return self.unpack(body)
+
+
+def seal(record: Head | tuple[Checkpoint, ...]) -> bytes:
+    """A record with its format version and checksum in front."""
+    body = pack(record)
+    return b"".join((_HEADER, xxh3_64_digest(body), body))
+
+
+def damaged(what: str) -> DataLossError:
+    return DataLossError(f"{what} is damaged or missing; restore mindD's storage from a backup")
+
+
+HEAD = Codec("the Run's head", Head)
+SEGMENT = Codec("a segment of the Run's history", tuple[Checkpoint, ...])
+SPLICES = Codec("a checkpoint of the Run", list[Splice])
+EVENTS = Codec("a batch of the Run's events", list[StoredEvent])
