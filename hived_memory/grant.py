@@ -59,7 +59,8 @@ class Grant:
     token: str = field(repr=False)
 
     @cached_property
-    def _claims(self) -> RunClaims:
+    def claims(self) -> RunClaims:
+        """What the token says. Only a server can tell whether it is true."""
         try:
             return msgspec.convert(read_claims(self.token), RunClaims)
         except msgspec.ValidationError as error:
@@ -69,11 +70,11 @@ class Grant:
 
     @property
     def expires_at(self) -> datetime:
-        return self._claims.exp
+        return self.claims.exp
 
     @cached_property
     def run(self) -> Run:
-        claims = self._claims
+        claims = self.claims
         return Run(
             claims.colony,
             claims.agent,
@@ -90,8 +91,8 @@ class Grant:
         scope = mapping.Scope.of_run(self.run.uid)
         memory = {
             "endpoint": self.endpoint,
-            "kvNamespace": self._claims.blocks.get("kv", ""),
-            "episodicNamespace": self._claims.blocks.get("episodic", ""),
+            "kvNamespace": self.claims.blocks.get("kv", ""),
+            "episodicNamespace": self.claims.blocks.get("episodic", ""),
             "keyPrefix": scope.prefix,
             "sessionId": scope.transcript_session,
         }

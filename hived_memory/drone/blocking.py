@@ -1,0 +1,40 @@
+"""Deriving each blocking class from its async twin, with the signatures and docstrings."""
+
+import functools
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from hived_memory.clients.runtime import iterate_blocking, run_blocking
+
+Core = TypeVar("Core")
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Blocking(Generic[Core]):
+    """Wraps an async object whose runtime is `Threads`, and whose coroutines so never suspend."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+
+def blocking(
+    method: Callable[Concatenate[Core, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Blocking[Core], P], T]:
+    @functools.wraps(method)
+    def call(self: Blocking[Core], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return run_blocking(method(self._core, *args, **kwargs))
+
+    return call
+
+
+def blocking_iterator(
+    method: Callable[Concatenate[Core, P], AsyncGenerator[T, None]],
+) -> Callable[Concatenate[Blocking[Core], P], Generator[T, None, None]]:
+    @functools.wraps(method)
+    def call(
+        self: Blocking[Core], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Generator[T, None, None]:
+        return iterate_blocking(method(self._core, *args, **kwargs))
+
+    return call

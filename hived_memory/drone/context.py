@@ -1,0 +1,62 @@
+"""What every block of one scope works with."""
+
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+
+from hived_memory import mapping
+from hived_memory.clients.connection import Connection
+from hived_memory.drone.credentials import RunCredentials
+from hived_memory.errors import InvalidInputError, PermissionDeniedError
+from hived_memory.types import Author
+
+_LONGEST_DURATION = 100 * 365 * 86_400
+_WRITES = frozenset(op for ops in mapping.WRITE_OPS.values() for op in ops)
+
+
+class Context:
+    def __init__(
+        self,
+        connection: Connection,
+        credentials: RunCredentials,
+        scope: mapping.Scope,
+        check_not_replaced: Callable[[], None],
+    ) -> None:
+        run = credentials.grant.run
+        self.connection = connection
+        self.scope = scope
+        self.author = Author(run.agent, run.uid)
+        self.stamps: Mapping[str, str] = mapping.stamps(self.author, scope)
+        self._credentials = credentials
+        self._check_not_replaced = check_not_replaced
+
+    def is_granted(self, block: str) -> bool:
+        return block in self._credentials.grant.claims.blocks
+
+    def namespace(self, block: str) -> str:
+        if not self.is_granted(block):
+            raise PermissionDeniedError(
+                f"the grant leaves out the {block} block; add it to the Agent's spec.memory.blocks"
+            )
+        return self._credentials.grant.claims.blocks[block]
+
+    def check_writable(self) -> None:
+        self.check_granted_writing()
+        self._check_not_replaced()
+
+    def check_granted_writing(self) -> None:
+        """Checked here too, because mindD without the guard would let the write through."""
+        self.connection.check()
+        claims = self._credentials.grant.claims
+        if self.scope.prefix not in claims.key_prefixes or claims.ops.isdisjoint(_WRITES):
+            raise PermissionDeniedError(
+                f"the grant for {self.scope.mark!r} is read-only; have the Keeper grant 'write'"
+            )
+
+
+def seconds(duration: float | timedelta, what: str, *, least: float = 0.001) -> float:
+    value = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if not isinstance(value, int | float) or not least <= value <= _LONGEST_DURATION:
+        raise InvalidInputError(
+            f"{what} must be a timedelta or seconds, from {least:g} to 100 years, not {value!r:.40}"
+        )
+    return value

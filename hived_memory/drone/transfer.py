@@ -1,0 +1,181 @@
+"""An artifact's bytes on their way up and down.
+
+The digest is ours, and travels in metadata with the bytes that it describes: mindD's own is
+missing on S3, and racing uploads can pair it with the wrong bytes.
+"""
+
+import hashlib
+import io
+import os
+from collections.abc import AsyncGenerator, Callable
+from contextlib import ExitStack, aclosing
+from pathlib import Path
+from typing import IO, Any, Self, TypeAlias, TypeVar
+
+from xxhash import xxh3_128
+
+from hived_memory._wire import artifact as wire
+from hived_memory.clients.runtime import Runtime, iterate_blocking
+from hived_memory.errors import ConflictError, DataLossError, InvalidInputError
+
+T = TypeVar("T")
+
+DIGEST_STAMP = "hived-xxh128"
+_SIZE_STAMP = "hived-size"
+_CHUNK_BYTES = 1024 * 1024
+
+Progress: TypeAlias = Callable[[int, int], object]
+"""Called with the bytes done so far and the total."""
+
+
+class Upload:
+    """A source that is read once for its digest, since metadata goes first, and then to send."""
+
+    def __init__(
+        self, source: object, files: ExitStack, runtime: Runtime, progress: Progress | None
+    ) -> None:
+        self._file: IO[bytes]
+        if isinstance(source, bytes | bytearray | memoryview):
+            self._file = io.BytesIO(source)
+        elif isinstance(source, os.PathLike):
+            self._file = files.enter_context(Path(source).open("rb"))  # noqa: SIM115
+        elif hasattr(source, "read"):
+            self._file = source  # type: ignore[assignment]
+        else:
+            raise InvalidInputError(
+                f"an artifact is bytes, a binary file or a Path, not {type(source).__name__}"
+            )
+        self._files = files
+        self._runtime = runtime
+        self._progress = progress
+        self._start = self.size = 0
+        self.digest = ""
+
+    @property
+    def stamps(self) -> dict[str, str]:
+        return {DIGEST_STAMP: self.digest, _SIZE_STAMP: str(self.size)}
+
+    async def measure(self) -> None:
+        source, spool = self._file, None
+        if hasattr(source, "seekable") and source.seekable():
+            self._start = source.tell()
+        else:
+            import tempfile
+
+            self._file = spool = self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        digest = xxh3_128()
+
+        def take_chunk() -> int:
+            chunk = source.read(_CHUNK_BYTES)
+            if not isinstance(chunk, bytes):
+                raise InvalidInputError("an artifact's file must be blocking and binary ('rb')")
+            digest.update(chunk)
+            return spool.write(chunk) if spool else len(chunk)
+
+        while size := await self._run(take_chunk):
+            self.size += size
+        self.digest = digest.hexdigest()
+
+    async def chunks(self) -> AsyncGenerator[bytes, None]:
+        self._file.seek(self._start)
+        sent, digest = 0, xxh3_128()
+        while chunk := await self._run(lambda: self._file.read(_CHUNK_BYTES)):
+            digest.update(chunk)
+            if (sent := sent + len(chunk)) > self.size:
+                break
+            yield chunk
+            if self._progress:
+                self._progress(sent, self.size)
+        if digest.hexdigest() != self.digest:
+            raise ConflictError("the file changed during the upload, so nothing was stored")
+
+    async def _run(self, read: Callable[[], T]) -> T:
+        return read() if type(self._file) is io.BytesIO else await self._runtime.offload(read)
+
+
+def size_of(meta: wire.ArtifactMeta) -> int:
+    """mindD's own figure is 0 until just after an upload, and sometimes for good."""
+    stamped = meta.metadata.get(_SIZE_STAMP, "")
+    return int(stamped) if stamped.isdecimal() else meta.size
+
+
+async def checked(
+    meta: wire.ArtifactMeta,
+    pieces: AsyncGenerator[bytes, None],
+    offset: int,
+    length: int | None,
+    progress: Progress | None,
+) -> AsyncGenerator[bytes, None]:
+    """The pieces of a download. The last is held back until all are known to be right."""
+    size = size_of(meta)
+    total = max(size - offset, 0) if length is None else min(max(size - offset, 0), length)
+    ours = meta.metadata.get(DIGEST_STAMP)
+    expected = (ours or meta.sha256) if total == size and not offset and length != 0 else ""
+    digest = xxh3_128() if ours else hashlib.sha256()
+    received, held = 0, b""
+    async with aclosing(pieces):
+        if length == 0:
+            return
+        async for piece in pieces:
+            if held:
+                yield held
+            held = piece
+            received += len(piece)
+            if expected:
+                digest.update(piece)
+            if progress:
+                progress(received, total)
+    if (received != total and (ours or size)) or (expected and digest.hexdigest() != expected):
+        raise DataLossError(
+            "the artifact does not match its digest: it is damaged, or was replaced during the "
+            "read. Read it once more, and put it again if that fails too"
+        )
+    if held:
+        yield held
+
+
+class AsyncArtifactReader:
+    """An artifact as it arrives: `await read(n)`, or `async for` over its pieces."""
+
+    def __init__(self, pieces: AsyncGenerator[bytes, None]) -> None:
+        self._pieces = pieces
+        self._buffer = bytearray()
+
+    async def read(self, size: int = -1) -> bytes:
+        """Up to `size` bytes, fewer only at the end. By default, all that are left."""
+        while (size < 0 or len(self._buffer) < size) and (piece := await anext(self._pieces, b"")):
+            self._buffer += piece
+        size = len(self._buffer) if size < 0 else size
+        taken = bytes(self._buffer[:size])
+        del self._buffer[:size]
+        return taken
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        return await self.read(len(self._buffer)) or await anext(self._pieces)
+
+
+class RawArtifactReader(io.RawIOBase):
+    def __init__(self, pieces: AsyncGenerator[bytes, None]) -> None:
+        self._pieces = iterate_blocking(pieces)
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or memoryview(next(self._pieces, b""))
+        size = min(len(buffer), len(self._rest))
+        buffer[:size] = self._rest[:size]
+        self._rest = self._rest[size:]
+        return size
+
+    def readall(self) -> bytes:
+        rest, self._rest = self._rest, memoryview(b"")
+        return b"".join([rest, *self._pieces])
+
+    def close(self) -> None:
+        self._pieces.close()
+        super().close()
