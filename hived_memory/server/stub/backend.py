@@ -3,7 +3,7 @@
 import logging
 import sqlite3
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from hived_memory._wire import admin
 from hived_memory.server.call import Call, Clock, StatusError
 from hived_memory.server.checks import check_request
 from hived_memory.server.config import Backend, Config, Embedder, Namespace
+from hived_memory.server.stub import quirks
 from hived_memory.server.stub.artifact import Artifacts, Upload, chunks_of
 from hived_memory.server.stub.database import Database
 from hived_memory.server.stub.episodic import Episodic
@@ -60,14 +61,23 @@ class StubBackend:
             self._backends = {_DEFAULT_BACKEND.name: _DEFAULT_BACKEND}
         self._stores: dict[tuple[str, str], Store] = {}
         with ExitStack() as databases:
-            db = Database(data)
-            databases.callback(db.close)
+            kept = forgotten = databases.enter_context(closing(Database(data)))
+            if as_mindd and data:
+                forgotten = databases.enter_context(closing(Database(None)))
             for namespace in self._namespaces:
-                if namespace.block in _PLAIN:
-                    _warn_of_replaced_embedder(namespace)
-                    backend = self._backends[namespace.backend]
-                    store = _PLAIN[namespace.block](db, clock, namespace, backend)
-                    self._stores[namespace.block, namespace.name] = store
+                block, backend = namespace.block, self._backends[namespace.backend]
+                if block not in _PLAIN:
+                    continue
+                kind = quirks.STORES[backend.driver, block] if as_mindd else _PLAIN[block]
+                db = forgotten if backend.driver == quirks.FORGETFUL_DRIVER else kept
+                self._stores[block, namespace.name] = kind(db, clock, namespace, backend)
+                _warn_of_replaced_embedder(namespace)
+                if db is not kept:
+                    logger.warning(
+                        "%s/%s: its driver is memory, so it stays out of the data file",
+                        block,
+                        namespace.name,
+                    )
             self._databases = databases.pop_all()
 
     def close(self) -> None:
@@ -76,7 +86,7 @@ class StubBackend:
     def __call__(self, call: Call, request: Any) -> Any:
         rpc = call.rpc
         if rpc.uploads:
-            first = next(request, None)
+            first: Any = next(request, None)
             check_request(call, first)
             name = first.init.namespace
             request = Upload(first.init, chunks_of(request))
@@ -91,6 +101,7 @@ class StubBackend:
         method = getattr(store, _METHODS[rpc])
         space = self._space(store, call)
         try:
+            store.admit(request)
             reply = method(space, request, call) if rpc in _WAITING else method(space, request)
         except _STORAGE_ERRORS as error:
             raise _internal(call, error) from error

@@ -1,4 +1,4 @@
-"""Where artifacts' bytes live. A blob is written once, and stays readable to whoever has it open."""
+"""Where artifacts' bytes live. A blob never changes, and stays readable while it is open."""
 
 import io
 import secrets

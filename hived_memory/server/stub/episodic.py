@@ -70,7 +70,7 @@ class Episodic(Store):
                 row = self.db.execute(query, (space, request.dedup_key)).fetchone()
                 return episodic.AppendResponse(event=_event(*row))
             self._heads[space] = event.cursor
-            for wake, followed in self._tails.items():
+            for wake, followed in tuple(self._tails.items()):
                 if followed == space:
                     wake.set()
         return reply

@@ -59,7 +59,7 @@ class Kv(Store):
         item.metadata.MergeFrom(request.metadata)
         with self.db.lock:
             now = self.now()
-            old = self._expected(space, request, now)
+            old = self.replaced_item(space, request, now)
             if old is None:
                 item.version = 1
                 set_instant(item.created_at, now)
@@ -78,7 +78,7 @@ class Kv(Store):
 
     def delete(self, space: str, request: kv.DeleteRequest) -> kv.DeleteResponse:
         with self.db.lock:
-            old = self._expected(space, request, self.now())
+            old = self.replaced_item(space, request, self.now())
             self.db.execute("DELETE FROM kv WHERE space = ? AND key = ?", (space, request.key))
         return kv.DeleteResponse(existed=old is not None)
 
@@ -99,15 +99,18 @@ class Kv(Store):
             item.value = value
             yield item
 
-    def _expected(
+    def replaced_item(
         self, space: str, request: kv.PutRequest | kv.DeleteRequest, now: int
     ) -> kv.KVItem | None:
         """The live item that a write would replace, provided that `if_version` allows it."""
-        row = self.db.execute(_GET_ITEM, (space, now, request.key)).fetchone()
-        item = kv.KVItem.FromString(row[0]) if row else None
+        item = self.live_item(space, request.key, now)
         if request.HasField("if_version") and request.if_version != (item.version if item else 0):
             raise unmet("version mismatch")
         return item
+
+    def live_item(self, space: str, key: str, now: int) -> kv.KVItem | None:
+        row = self.db.execute(_GET_ITEM, (space, now, key)).fetchone()
+        return kv.KVItem.FromString(row[0]) if row else None
 
     def _sweep(self, now: int) -> None:
         # Only a Put with a TTL can add to what expires, so those Puts do the sweeping.

@@ -36,6 +36,7 @@ class Selection:
     """Conditions that must all hold. SQLite tests the scope, on its index, and the times."""
 
     def __init__(self, space: str) -> None:
+        self.space = space
         self._index = ""
         self._clauses = ["space = ?"]
         self._arguments: list[str | int] = [space]

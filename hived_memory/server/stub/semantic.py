@@ -20,7 +20,8 @@ _DEFAULT_LANE_DEPTH = 50
 _TIMES = ("created_at", "valid_from", "valid_to", "deleted_at")
 _BY_ID = "WHERE space = :space AND id = :id"
 _UPSERT = """
-    INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (space, id) DO UPDATE
+    INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+    ON CONFLICT (space, id) DO UPDATE
     SET scope = excluded.scope, version = excluded.version, valid_from = excluded.valid_from,
         valid_to = excluded.valid_to, deleted_at = excluded.deleted_at, words = excluded.words,
         metadata = excluded.metadata, direction = excluded.direction, record = excluded.record
@@ -45,7 +46,6 @@ class _Indexed(NamedTuple):
 
 class Semantic(Store):
     table = "records"
-    stored_number = staticmethod(read_number)
 
     def start(self) -> None:
         assert self.namespace.embedder
@@ -73,7 +73,7 @@ class Semantic(Store):
                 if record.HasField("if_version") and record.if_version != version:
                     raise unmet("version mismatch")
                 valid_from, valid_to, deleted_at = (
-                    instant(getattr(record, name)) if record.HasField(name) else None  # type: ignore[arg-type]
+                    instant(getattr(record, name)) if record.HasField(name) else None
                     for name in _TIMES[1:]
                 )
                 valid_from = now if valid_from is None else valid_from
@@ -104,12 +104,12 @@ class Semantic(Store):
     def _index(self, record: semantic.Record) -> _Indexed:
         return _Indexed(
             msgspec.json.encode(dict(record.metadata)).decode(),
-            ranking.direction_of(self._vector_of(record)),
+            ranking.direction_of(self.vector_of(record)),
             ranking.words_of(record.content),
             record.SerializeToString(),
         )
 
-    def _vector_of(self, record: semantic.Record) -> Sequence[float]:
+    def vector_of(self, record: semantic.Record) -> Sequence[float]:
         return record.vector[:] or ranking.embed(record.content, self.dimensions)
 
     def search(self, space: str, request: semantic.SearchRequest) -> semantic.SearchResponse:
@@ -166,6 +166,10 @@ class Semantic(Store):
             selection.where("created_at < ?", instant(request.created_before))
         return selection
 
+    @staticmethod
+    def stored_number(text: str) -> float | None:
+        return read_number(text)
+
     def matching(self, space: str, filter: Mapping[str, str]) -> Selection:
         selection = Selection(space)
         for key, value in filter.items():
@@ -199,7 +203,7 @@ class Semantic(Store):
                 set_instant(getattr(record, name), time)
         if not request.include_payload:
             record.ClearField("payload")
-        record.vector[:] = self._vector_of(record) if request.include_vector else ()
+        record.vector[:] = self.vector_of(record) if request.include_vector else ()
 
     def delete(self, space: str, request: semantic.DeleteRequest) -> semantic.DeleteResponse:
         with self.db.lock:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from grpc import StatusCode
 
@@ -43,6 +43,9 @@ class Store:
 
     def start(self) -> None:
         """Set up whatever else this kind of store needs."""
+
+    def admit(self, request: Any) -> None:
+        """Raise if this storage cannot take the request, whichever RPC it is for."""
 
     def now(self) -> int:
         return round(self._clock() * SECOND)
