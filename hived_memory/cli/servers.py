@@ -1,0 +1,98 @@
+"""The commands `stub` and `guard`. Server code is imported only when one of them runs."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from hived_memory.server.config import Grpc
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.option("--config", "config_file", type=_FILE, help="A config file in mindD's own format.")
+@click.option("--data", type=_FILE, help="The SQLite file to keep data in.  [default: in memory]")
+@click.option(
+    "--as-mindd",
+    is_flag=True,
+    help="Behave as today's mindD does: no confinement, and the quirks of the config's drivers.",
+)
+@click.option(
+    "--listen",
+    metavar="ADDRESS",
+    help="host:port or unix:PATH; port 0 picks a free one.  [default: 127.0.0.1:7777]",
+)
+def stub(config_file: Path | None, data: Path | None, as_mindd: bool, listen: str | None) -> None:
+    """Run a stand-in for mindD, and print the settings that reach it.
+
+    It trusts the config's keys and HIVED_MEMORY_SIGNING_KEY (or _FILE). Given neither, it makes a
+    key, which it keeps beside the data file. SIGHUP reloads the config.
+    """
+    from hived_memory.server.config import Config
+    from hived_memory.server.keyring import KEY_VARIABLE, keyring
+    from hived_memory.server.process import serve
+    from hived_memory.server.stub import Stub
+
+    if as_mindd and not config_file:
+        raise click.UsageError("--as-mindd needs --config: mindD has no namespace but those in it")
+    written = Config.load(config_file) if config_file else Config()
+    keys = keyring(data, config_has_keys=bool(written.auth.paseto.keys))
+
+    def completed(config: Config) -> Config:
+        sections = config.model_dump()
+        sections["auth"]["paseto"]["public_key_hexes"] += keys.public_keys
+        config = Config.model_validate(sections)
+        if not listen:
+            return config
+        listeners = config.server.model_copy(update={"grpc": _moved(config.server.grpc, listen)})
+        return config.model_copy(update={"server": listeners})
+
+    server = Stub(completed(written), data=data, as_mindd=as_mindd, log=sys.stderr)
+
+    def print_settings() -> None:
+        if not data:
+            click.echo("Data is kept in memory, and lost on exit; --data FILE keeps it.", err=True)
+        grpc = server.config.server.grpc
+        scheme = "grpcs://" if grpc.tcp and grpc.tls.cert_file else ""
+        lines = [f"export HIVED_MEMORY_ENDPOINT={shlex.quote(scheme + server.endpoint)}"]
+        if keys.own_key:
+            lines.append(f"export {KEY_VARIABLE}={keys.own_key.secret_hex}")
+        click.echo("\n".join(lines))
+
+    serve(
+        server,
+        lambda: completed(Config.load(config_file) if config_file else written),
+        print_settings,
+    )
+
+
+@click.command()
+@click.option("--config", "config_file", type=_FILE, required=True, help="The guard's config file.")
+def guard(config_file: Path) -> None:
+    """Run the proxy that confines each Run, in front of mindD.
+
+    SIGHUP reloads keys, policy and log level. SIGTERM lets open calls finish, then exits.
+    """
+    from hived_memory.server.config import Config
+    from hived_memory.server.guard import Guard
+    from hived_memory.server.process import serve
+
+    server = Guard(Config.load(config_file), log=sys.stderr)
+    serve(server, lambda: Config.load(config_file), lambda: None)
+
+
+def _moved(grpc: "Grpc", listen: str) -> "Grpc":
+    from hived_memory.server.config import split_address
+
+    listen = listen.strip()
+    if listen.startswith("unix:") and (path := listen.removeprefix("unix:").removeprefix("//")):
+        return grpc.model_copy(update={"tcp": "", "uds": Path(path)})
+    try:
+        split_address(listen)
+    except ValueError:
+        raise click.BadParameter("must be host:port or unix:PATH", param_hint="--listen") from None
+    return grpc.model_copy(update={"tcp": listen})

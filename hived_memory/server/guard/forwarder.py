@@ -1,0 +1,125 @@
+"""Passes a call on to mindD, with its deadline and its cancellation, and never a second time."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, TypeAlias
+from urllib.parse import quote
+
+import grpc
+from grpc import StatusCode
+
+from hived_memory import rpcs
+from hived_memory.clients.endpoint import TLS, Endpoint
+from hived_memory.server.call import Call, StatusError
+from hived_memory.server.guard.tenancy import OWN_TOKEN_REFUSED
+
+_Metadata: TypeAlias = list[tuple[str, str]]
+
+_TRACE_HEADERS = ("traceparent", "tracestate")
+# No keepalive, because mindD hangs up on clients that ping.
+_OPTIONS = [
+    ("grpc.enable_retries", 0),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.max_receive_message_length", 256 * 1024 * 1024),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 700),
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.lb_policy_name", "round_robin"),
+]
+
+
+class Forwarder:
+    def __init__(self, endpoint: Endpoint, tls: TLS | None, on_outage: Callable[[], None]) -> None:
+        self._channel = _open_channel(endpoint, tls)
+        self._on_outage = on_outage
+        self._methods = {rpc: self._method(rpc) for rpc in rpcs.ALL}
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def forward(self, call: Call, request: Any, token: str) -> Any:
+        metadata = [(rpcs.TOKEN_HEADER, token)]
+        if "traceparent" in call.headers:
+            metadata += _trace_context(call)
+        if call.rpc.streams:
+            return self._stream(call, request, metadata)
+        if call.rpc.uploads:
+            return self._upload(call, request, metadata)
+        return self._result(self._start(call, request, metadata))
+
+    def _method(self, rpc: rpcs.Rpc[Any, Any]) -> Any:
+        shape = "stream_unary" if rpc.uploads else "unary_stream" if rpc.streams else "unary_unary"
+        method = getattr(self._channel, shape)(
+            rpc.path, rpc.request.SerializeToString, rpc.reply.FromString, _registered_method=True
+        )
+        return method if rpc.streams else method.future
+
+    def _start(self, call: Call, request: Any, metadata: _Metadata) -> Any:
+        upstream = self._methods[call.rpc](request, call.time_remaining(), metadata)
+        call.on_end(upstream.cancel)
+        return upstream
+
+    def _result(self, upstream: Any) -> Any:
+        try:
+            return upstream.result()
+        except grpc.FutureCancelledError:
+            raise StatusError(StatusCode.CANCELLED, "context canceled") from None
+        except grpc.RpcError as error:
+            raise self._status_of(error) from None
+
+    def _stream(self, call: Call, request: Any, metadata: _Metadata) -> Iterator[Any]:
+        upstream = self._start(call, request, metadata)
+        try:
+            yield from upstream
+        except grpc.RpcError as error:
+            raise self._status_of(error) from None
+        finally:
+            upstream.cancel()
+
+    def _upload(self, call: Call, messages: Iterator[Any], metadata: _Metadata) -> Any:
+        started: Future[Any] = Future()
+        failures: list[StatusError] = []
+
+        def relay() -> Iterator[Any]:
+            try:
+                yield from messages
+            except StatusError as error:
+                # To close the stream would have mindD store the part that it has.
+                failures.append(error)
+                started.result().cancel()
+
+        started.set_result(self._start(call, relay(), metadata))
+        try:
+            return self._result(started.result())
+        except StatusError as error:
+            raise failures[0] if failures else error from None
+
+    def _status_of(self, error: Any) -> StatusError:
+        code = error.code()
+        if code is StatusCode.UNAUTHENTICATED:  # A fresh token would not help the caller.
+            return StatusError(StatusCode.UNAVAILABLE, f"guard: {OWN_TOKEN_REFUSED}")
+        if code is StatusCode.UNAVAILABLE:
+            self._on_outage()  # What comes back may be configured differently.
+            return StatusError(code, "guard: mindD is unavailable; the guard's log says why")
+        return StatusError(code, error.details() or "")
+
+
+def _trace_context(call: Call) -> _Metadata:
+    headers = ((name, call.headers.get(name, "")) for name in _TRACE_HEADERS)
+    # An HTTP caller can send what gRPC cannot carry, and mindD limits a call's headers.
+    return [(n, v) for n, v in headers if 0 < len(v) <= 512 and v.isascii() and v.isprintable()]
+
+
+def _open_channel(endpoint: Endpoint, tls: TLS | None) -> grpc.Channel:
+    options: list[tuple[str, Any]] = list(_OPTIONS)
+    target = f"dns:///{endpoint.address}"
+    if endpoint.scheme == "unix":
+        target = f"unix:{quote(endpoint.address)}"
+        options.append(("grpc.default_authority", "localhost"))
+    if tls is None:
+        return grpc.insecure_channel(target, options)
+    paths = tls.ca_file, tls.key_file, tls.cert_file
+    pems = (Path(path).read_bytes() if path else None for path in paths)
+    return grpc.secure_channel(target, grpc.ssl_channel_credentials(*pems), options)
