@@ -74,6 +74,12 @@ class Batch(_Record, frozen=True):
         return self.first + self.count - 1
 
 
+class Takeover(_Record, frozen=True):
+    attempt: Count
+    step: Count
+    time: Microseconds
+
+
 class Head(_Record, frozen=True):
     """The commit point. With every default it is the blank that a journal starts from."""
 
@@ -85,6 +91,8 @@ class Head(_Record, frozen=True):
     closed: bool = False
     purged: bool = False
     time: Microseconds = 0
+    takeovers: tuple[Takeover, ...] = ()
+    """The latest few, for operators."""
 
     # The latest state.
     step: Count = 0

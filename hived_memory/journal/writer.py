@@ -12,7 +12,7 @@ from hived_memory.clients.kv import KVClient
 from hived_memory.journal import delta, history, records, transcript
 from hived_memory.journal import head as heads
 from hived_memory.journal.head import Found
-from hived_memory.journal.records import Batch, Blob, Checkpoint, Head, StoredEvent
+from hived_memory.journal.records import Batch, Blob, Checkpoint, Head, StoredEvent, Takeover
 from hived_memory.journal.shipper import Shipper
 from hived_memory.mapping import Scope
 from hived_memory.types import Entry, Run
@@ -23,6 +23,7 @@ MAX_STEP = 2**63 - 1
 MAX_BATCH_BYTES = 256 * 1024 * 1024
 _INLINE_BYTES = 64 * 1024
 _CHECKPOINT_COST = 2 * 1024
+_TAKEOVERS_KEPT = 8
 
 
 class _Tenure:
@@ -74,7 +75,11 @@ class Writer:
             self._refusal = heads.refusal(found.head, run.attempt)
             self.check_not_replaced()
         found.require(self._known_ref)
-        return replace(found.head, attempt=run.attempt, agent=run.agent, run=run.uid)
+        earlier = found.head.takeovers[1 - _TAKEOVERS_KEPT :]
+        takeovers = (*earlier, Takeover(run.attempt, found.head.step, heads.now()))
+        return replace(
+            found.head, attempt=run.attempt, agent=run.agent, run=run.uid, takeovers=takeovers
+        )
 
     async def commit(
         self, state: bytes | None, events: Sequence[StoredEvent], step: int | None = None
