@@ -1,5 +1,6 @@
 """Runs a server as a process: SIGHUP reloads it, and SIGTERM or SIGINT drains it."""
 
+import gc
 import signal
 import socket
 from collections.abc import Callable
@@ -27,6 +28,7 @@ def serve(server: Server, load: Callable[[], Config], on_serving: Callable[[], N
             "metrics": server.metrics_url,
         }
         server.log.write(INFO, "serving", **{kind: at for kind, at in addresses.items() if at})
+        gc.freeze()  # What the imports made lives for ever, so spare each collection the walk.
         on_serving()
         while signals.recv(1)[0] == signal.SIGHUP:
             try:

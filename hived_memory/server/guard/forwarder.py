@@ -1,5 +1,6 @@
 """Passes a call on to mindD, with its deadline and its cancellation, and never a second time."""
 
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
@@ -16,6 +17,7 @@ from hived_memory.server.guard.tenancy import OWN_TOKEN_REFUSED
 
 _Metadata: TypeAlias = list[tuple[str, str]]
 
+_WATCH_SECONDS = 3  # An open stream holds up mindD's own shutdown, so each is kept short.
 _TRACE_HEADERS = ("traceparent", "tracestate")
 # No keepalive, because mindD hangs up on clients that ping.
 _OPTIONS = [
@@ -35,8 +37,11 @@ class Forwarder:
         self._channel = _open_channel(endpoint, tls)
         self._on_outage = on_outage
         self._methods = {rpc: self._method(rpc) for rpc in rpcs.ALL}
+        self._closing = threading.Event()
+        threading.Thread(target=self._watch_until_closed, name="upstream", daemon=True).start()
 
     def close(self) -> None:
+        self._closing.set()
         self._channel.close()
 
     def forward(self, call: Call, request: Any, token: str) -> Any:
@@ -48,6 +53,26 @@ class Forwarder:
         if call.rpc.uploads:
             return self._upload(call, request, metadata)
         return self._result(self._start(call, request, metadata))
+
+    def _watch_until_closed(self) -> None:
+        """Keeps a health stream open, which breaks when mindD restarts.
+
+        It is also worth a fifth of a call's time: while a channel has no call open, grpcio starts
+        a thread for each one that can be cancelled.
+        """
+        watch = self._channel.unary_stream("/grpc.health.v1.Health/Watch")
+        while not self._closing.is_set():
+            try:
+                for _ in watch(b"", _WATCH_SECONDS):
+                    pass
+            except grpc.RpcError as error:
+                if error.code() is StatusCode.DEADLINE_EXCEEDED:
+                    continue
+                if error.code() is StatusCode.UNAVAILABLE:
+                    self._on_outage()
+            except ValueError:  # The channel was closed between two streams.
+                return
+            self._closing.wait(0.5)
 
     def _method(self, rpc: rpcs.Rpc[Any, Any]) -> Any:
         shape = "stream_unary" if rpc.uploads else "unary_stream" if rpc.streams else "unary_unary"
