@@ -1,0 +1,159 @@
+"""The faults. Lanes run side by side, so faults overlap; within a lane they take turns.
+
+Each fault returns whether it was seen to bite. One that never has is tried again in overtime.
+"""
+
+import asyncio
+import random
+import signal
+import time
+from collections import Counter
+
+from tests.soak import proxy
+from tests.soak.ledger import Acknowledged, Ended, Failed, Resumed, Sent
+from tests.soak.processes import until
+
+_TRIES_IN_OVERTIME = 5
+
+
+class Chaos:
+    def __init__(self, plan, servers, keeper):
+        self._plan, self._servers, self._keeper = plan, servers, keeper
+        lanes = (
+            (self.kill_cell, self.freeze_cell, self.replace_running_attempts),
+            (self.kill_guard, self.kill_stub, self.rotate_keeper_key, self.rotate_guard_key),
+            (self.cut_drones_off, self.cut_guard_off),
+            (self.expire_tokens,),
+        )
+        self._lanes = [
+            [fault for fault in lane if not plan.only or fault.__name__ in plan.only]
+            for lane in lanes
+        ]
+        self.bites = Counter({fault.__name__: 0 for lane in self._lanes for fault in lane})
+        self.long_lived = [servers.stub, servers.guards[0], *keeper.cells[:2]]
+        """Spared from SIGKILL in the second half, so that growth has time to show."""
+
+    async def run(self):
+        self._ends_at = time.monotonic() + self._plan.seconds
+        async with asyncio.TaskGroup() as lanes:
+            for number, faults in enumerate(self._lanes):
+                lanes.create_task(self._lane(faults, random.Random(f"{self._plan.seed}/{number}")))
+
+    async def _lane(self, faults, seeded):
+        async def strike(fault):
+            dice = random.Random(seeded.random())  # Its own, so the lane's order stays fixed.
+            await asyncio.sleep(dice.uniform(0, 2) * self._plan.lull)
+            has_bitten = await fault(dice)
+            self.bites[fault.__name__] += has_bitten
+
+        while faults and time.monotonic() < self._ends_at:
+            for fault in seeded.sample(faults, len(faults)):
+                if time.monotonic() < self._ends_at:
+                    await strike(fault)
+        for fault in faults * _TRIES_IN_OVERTIME:
+            if not self.bites[fault.__name__]:
+                await strike(fault)
+
+    async def kill_cell(self, dice):
+        cell = dice.choice(self._mortal(self._keeper.cells))
+        lost = await self._keeper.kill_and_restart(cell)
+        await self._until_resumed(self._keeper.attempts_in(cell))
+        return any(attempt.has(Acknowledged) for attempt in lost)
+
+    async def freeze_cell(self, dice):
+        """Its Runs move elsewhere, and it wakes up believing that they are still its own."""
+        keeper = self._keeper
+        cell, *others = dice.sample(keeper.cells, len(keeper.cells))
+        cell.process.send_signal(signal.SIGSTOP)
+        frozen = [each for each in keeper.attempts_in(cell) if each.run == each.job.run]
+        await self._until_resumed(
+            [keeper.start_attempt(each.job, dice.choice(others)) for each in frozen]
+        )
+        await asyncio.sleep(dice.random() * self._plan.pace)
+        woken_at = time.monotonic()
+        cell.process.send_signal(signal.SIGCONT)
+
+        def is_answered(attempt):
+            sent = attempt.has(Sent, woken_at)
+            return attempt.has(Ended) or (sent and attempt.has(Acknowledged, sent[0].time))
+
+        await self._until(lambda: all(map(is_answered, frozen)), "the woken Drones have answers")
+        # Home again, so that a Cell's load stays level and its growth can be judged.
+        await self._until_resumed(
+            [keeper.start_attempt(e.job) for e in frozen if not e.job.is_over]
+        )
+        return any(attempt.has(Sent, woken_at) for attempt in frozen)
+
+    async def replace_running_attempts(self, dice):
+        successors = [self._keeper.start_attempt(job) for job in self._some_jobs(dice)]
+        await self._until_resumed(successors)
+        return any(attempt.has(Resumed) for attempt in successors)
+
+    async def kill_guard(self, dice):
+        return await self._kill_server(self._servers.guards, dice)
+
+    async def kill_stub(self, dice):
+        return await self._kill_server([self._servers.stub], dice)
+
+    async def rotate_keeper_key(self, _):
+        await self._servers.rotate_keeper_key(self._keeper.heartbeat_everyone)
+        return True  # It has seen the new key accepted and the old one refused.
+
+    async def rotate_guard_key(self, _):
+        await self._servers.rotate_guard_key()
+        return True
+
+    async def cut_drones_off(self, dice):
+        links = [link for guard in self._servers.guards for link in guard.proxy.links]
+        return await proxy.cut(dice.sample(links, len(links) // 3), dice.uniform(0.1, 0.5)) > 0
+
+    async def cut_guard_off(self, dice):
+        links = self._servers.stub.proxy.links
+        return await proxy.cut(dice.sample(links, min(len(links), 1)), dice.uniform(0.1, 0.3)) > 0
+
+    async def expire_tokens(self, dice):
+        jobs, started = self._some_jobs(dice), time.monotonic()
+
+        def has_met_expiry(job):
+            failures = (r for r in job.records if isinstance(r, Failed) and r.time > started)
+            return any(
+                each.error == "TokenError" and "expired" in each.message for each in failures
+            )
+
+        for job in jobs:
+            job.is_starved = True
+        await self._until(
+            lambda: any(map(has_met_expiry, jobs)) or all(job.is_over for job in jobs),
+            "a Drone is refused for its expired token",
+        )
+        await asyncio.sleep(self._plan.pace)
+        for job in jobs:
+            job.is_starved = False
+        return any(map(has_met_expiry, jobs))
+
+    async def _kill_server(self, servers, dice):
+        if not (mortal := self._mortal(servers)):
+            return False
+        server = dice.choice(mortal)
+        await server.kill()
+        await server.start()
+        await self._servers.until_guards_serve()
+        return True
+
+    def _mortal(self, children):
+        is_late = time.monotonic() > self._ends_at - self._plan.seconds / 2
+        is_sparing = is_late and self._plan.judges_growth
+        return [child for child in children if not (is_sparing and child in self.long_lived)]
+
+    def _some_jobs(self, dice):
+        jobs = self._keeper.open_jobs()
+        return dice.sample(jobs, len(jobs) // 10 + 2)
+
+    async def _until_resumed(self, attempts):
+        await self._until(
+            lambda: all(each.has(Resumed | Ended) or each.job.is_starved for each in attempts),
+            "the new attempts have resumed",
+        )
+
+    async def _until(self, condition, what):
+        await until(condition, what, self._plan.patience)

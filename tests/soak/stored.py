@@ -1,0 +1,61 @@
+"""Reading back what is stored, in two ways: as a plain mindD client, and by the public API."""
+
+import json
+import random
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from hived_memory import AsyncRunMemory, rpcs
+from tests.soak.ledger import digest, fingerprint
+from tests.soak.plan import COLONIES
+from tests.soak.wire import Wire, mindd_token
+
+_EARLIER_STATES = 3
+
+
+@dataclass
+class Stored:
+    """One Run, by the public API."""
+
+    last_write: str
+    steps: list[int]
+    states: dict[int, str]
+    """The digests at the latest step and at a few earlier ones."""
+    events: list[tuple[int, int, str]]
+    """Each with its number and its step."""
+    authors: set[str]
+
+
+async def read_by_api(grant):
+    async with AsyncRunMemory(grant) as memory:
+        checkpoints = await memory.checkpoints.list()
+        entries = await memory.transcript.read()
+        latest = await memory.checkpoints.load()
+        steps = [each.step for each in checkpoints]
+        states = {latest.step: digest(latest.state)}
+        for step in random.Random(grant.run.uid).sample(steps, min(len(steps), _EARLIER_STATES)):
+            states[step] = digest((await memory.checkpoints.load(step)).state)
+    has_later_events = len(entries) > checkpoints[-1].events
+    return Stored(
+        last_write=(entries[-1].payload if has_later_events else latest.state)["write"],
+        steps=steps,
+        states=states,
+        events=[(e.seq, e.step, fingerprint(e.type, e.role, e.payload)) for e in entries],
+        authors={entry.author.run for entry in entries},
+    )
+
+
+def read_from_wire(endpoint, key):
+    """Every event in cursor order, by Colony and session; and how many of each journal record."""
+    sessions, records = defaultdict(list), Counter()
+    for colony in COLONIES:
+        with Wire(endpoint, mindd_token(key, colony), timeout=60) as wire:
+            cursor = 0
+            while page := wire.call(rpcs.EPISODIC_RANGE, after_cursor=cursor, limit=2000):
+                cursor = page[-1].cursor
+                for event in page:
+                    mark = fingerprint(event.type, event.role, json.loads(event.payload))
+                    sessions[colony, event.session_id].append(mark)
+            keys = [item.key for item in wire.call(rpcs.KV_SCAN)]
+            records.update(key.split("/")[-2] for key in keys if "/kv/" not in key)
+    return sessions, records
