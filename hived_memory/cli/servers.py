@@ -3,7 +3,7 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 import click
 
@@ -51,7 +51,7 @@ def stub(config_file: Path | None, data: Path | None, as_mindd: bool, listen: st
         listeners = config.server.model_copy(update={"grpc": _moved(config.server.grpc, listen)})
         return config.model_copy(update={"server": listeners})
 
-    server = Stub(completed(written), data=data, as_mindd=as_mindd, log=sys.stderr)
+    server = Stub(completed(written), data=data, as_mindd=as_mindd, log=_log_stream())
 
     def print_settings() -> None:
         if not data:
@@ -81,8 +81,13 @@ def guard(config_file: Path) -> None:
     from hived_memory.server.guard import Guard
     from hived_memory.server.process import serve
 
-    server = Guard(Config.load(config_file), log=sys.stderr)
+    server = Guard(Config.load(config_file), log=_log_stream())
     serve(server, lambda: Config.load(config_file), lambda: None)
+
+
+def _log_stream() -> TextIO:
+    # Not sys.stderr itself: if nobody reads it, its lock would keep the process from exiting.
+    return open(sys.stderr.fileno(), "w", closefd=False)
 
 
 def _moved(grpc: "Grpc", listen: str) -> "Grpc":

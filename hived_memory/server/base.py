@@ -2,12 +2,10 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Self, TextIO
 
 from hived_memory.errors import ConfigError, UsageError
-from hived_memory.rpcs import Rpc
 from hived_memory.server.admission import Admission, Seat
 from hived_memory.server.auth import Authenticator
 from hived_memory.server.call import Call, Clock, Handler, Layer, StatusError
@@ -51,6 +49,7 @@ class Server(ABC):
         self._log_stream = log
         self._admission = Admission()
         self._ports: dict[str, int] = {}
+        self._grace_ends_at = 0.0
         self._running: ExitStack | None = None
 
     @abstractmethod
@@ -80,8 +79,7 @@ class Server(ABC):
             self._observer = Observer(self.log, self._serve_metrics(running))
             self._expiry = Expiry(self._clock)
             running.callback(self._expiry.close)
-            backend_resources = running.enter_context(ExitStack())
-            self._grace_ends_at = 0.0
+            backend_resources = running.enter_context(ExitStack())  # Outlasts the listeners.
             self._listen_for_grpc(running)
             backend = self._open_backend(backend_resources)
             self._backend = backend if self._as_mindd else self._expiry.layer(confine(backend))
@@ -103,8 +101,7 @@ class Server(ABC):
     def reload(self, config: Config) -> None:
         """Takes the new keys, policy and log level together. If it raises, nothing has changed."""
         self._check(config)
-        updated = self._with_reloadable_parts_of(config)
-        self.config = updated
+        self.config = updated = self._with_reloadable_parts_of(config)
         if self._running:
             self._build_chain()
             self.log.set_level(config.observability.logging.level)
@@ -112,14 +109,21 @@ class Server(ABC):
             if unapplied := [name for name, part in config if part != getattr(updated, name)]:
                 self.log.write(WARN, "these changes need a restart", sections=unapplied)
 
-    def admit(self, rpc: Rpc[Any, Any] | None, headers: Mapping[str, str]) -> Seat | None:
+    def admit(self, call: Call | None) -> Seat | None:
+        """A seat for a call, or for reflection. mindD sets no such limits."""
         if self._as_mindd:
             return None
+        if call is None:
+            return self._admission.admit(None, None)
         try:
-            capability = self._authenticator.capability(headers)
+            capability = call.capability = self._authenticator.capability(call.headers)
         except StatusError:
-            capability = None  # The chain refuses it, and logs that.
-        return self._admission.admit(rpc, capability)
+            capability = None  # The chain refuses it, in its turn.
+        try:
+            return self._admission.admit(call.rpc, capability)
+        except StatusError as error:
+            self._observer.record(call, None, error.code, latency_ns=0)
+            raise
 
     def release(self, seat: Seat | None) -> None:
         if seat:

@@ -69,6 +69,12 @@ def _exact_name(name: str) -> str:
     return name
 
 
+def _bare_namespace(name: str) -> str:
+    if name.startswith(tuple(f"{block}/" for block in get_args(Block))):
+        raise ValueError("leave the block out: policy matches the bare name, unlike a token")
+    return name
+
+
 def _upstream_endpoint(text: str) -> str:
     try:
         endpoint = Endpoint.parse(text)
@@ -152,8 +158,8 @@ class Auth(Section):
 class Match(Section):
     tenant: tuple[ExactName, ...] = ()
     agent: tuple[ExactName, ...] = ()
-    block: tuple[Block | Literal["admin"], ...] = ()
-    namespace: tuple[str, ...] = ()
+    block: tuple[Literal[Block, "admin"], ...] = ()
+    namespace: tuple[Annotated[str, AfterValidator(_bare_namespace)], ...] = ()
     op: tuple[Annotated[str, AfterValidator(_op)], ...] = ()
 
 

@@ -13,6 +13,8 @@ from hived_memory.errors import ConfigError
 
 MAX_FILE_BYTES = 4 * 1024 * 1024
 _LOOKS_SECRET = re.compile(r"[0-9a-zA-Z+/_-]{40,}")
+_TAB = re.compile(r"found character '\\t'.*")
+_BLANK_TO_END_OF_LINE = re.compile(r"[ \t]*[#\r\n\0]")
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -53,6 +55,13 @@ class _Loader(yaml.SafeLoader):
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 
+    def scan_to_next_token(self) -> None:
+        super().scan_to_next_token()
+        # PyYAML stops at any tab. YAML forbids only one that indents.
+        while self.peek() == "\t" and _BLANK_TO_END_OF_LINE.match(self.prefix(80)):
+            self.forward()
+            super().scan_to_next_token()
+
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
         seen = set()
@@ -78,9 +87,13 @@ def load(model: type[Model], path: str | Path) -> Model:
     except yaml.MarkedYAMLError as error:
         # The error's own text quotes the line, which may hold a password.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ConfigError(f"{path}, line {line}: {error.problem}") from None
+        problem = _LOOKS_SECRET.sub("...", error.problem or "")
+        problem = _TAB.sub("found a tab, which YAML does not allow; use spaces", problem)
+        raise ConfigError(f"{path}, line {line}: {problem}") from None
     except yaml.YAMLError:
         raise ConfigError(f"{path} is not text; save it as UTF-8") from None
+    except (ValueError, KeyError):
+        raise ConfigError(f"{path} holds a value that does not fit its !!tag") from None
     except RecursionError:
         raise ConfigError(f"{path} is nested too deeply to be a config file") from None
     if not isinstance(document, dict):

@@ -42,7 +42,7 @@ class Observer:
                 code = refusal.code
                 raise refusal from None
             finally:
-                self._record(call, request, code, time.perf_counter_ns() - started)
+                self.record(call, request, code, time.perf_counter_ns() - started)
 
         def observe_stream(call: Call, request: Any) -> Iterator[Any]:
             started, code = time.perf_counter_ns(), StatusCode.CANCELLED
@@ -54,7 +54,7 @@ class Observer:
                 code = refusal.code
                 raise refusal from None
             finally:
-                self._record(call, request, code, time.perf_counter_ns() - started)
+                self.record(call, request, code, time.perf_counter_ns() - started)
 
         return observe
 
@@ -66,7 +66,7 @@ class Observer:
         self._log.write(ERROR, "fault", method=call.rpc.path, type=type(error).__name__, at=where)
         return StatusError(StatusCode.INTERNAL, "internal error")
 
-    def _record(self, call: Call, request: Any, code: StatusCode, latency_ns: int) -> None:
+    def record(self, call: Call, request: Any, code: StatusCode, latency_ns: int) -> None:
         rpc, level = call.rpc, WARN if code in _SERVER_FAULTS else INFO
         capability = getattr(call, "capability", None)
         if level >= self._log.level:

@@ -60,7 +60,7 @@ class Forwarder:
         It is also worth a fifth of a call's time: while a channel has no call open, grpcio starts
         a thread for each one that can be cancelled.
         """
-        watch = self._channel.unary_stream("/grpc.health.v1.Health/Watch")
+        watch: Any = self._channel.unary_stream("/grpc.health.v1.Health/Watch")
         while not self._closing.is_set():
             try:
                 for _ in watch(b"", _WATCH_SECONDS):

@@ -3,20 +3,19 @@
 import errno
 import os
 import socket
-from collections.abc import Mapping
 from typing import Any, Protocol
 
 from grpc import StatusCode
 
 from hived_memory.errors import ConfigError
-from hived_memory.rpcs import MAX_MESSAGE_BYTES, Rpc
+from hived_memory.rpcs import MAX_MESSAGE_BYTES
 from hived_memory.server.admission import Seat
 from hived_memory.server.call import Call, StatusError
 from hived_memory.server.config import split_address
 
 
 class Service(Protocol):
-    def admit(self, rpc: Rpc[Any, Any] | None, headers: Mapping[str, str]) -> Seat | None: ...
+    def admit(self, call: Call | None) -> Seat | None: ...
     def release(self, seat: Seat | None) -> None: ...
     def handle(self, call: Call, request: Any) -> Any: ...
 

@@ -54,7 +54,7 @@ class Gateway(HttpHandler[Service]):
         with self.server.call_on(self.connection, deadline) as ending:
             call, seat = Call(rpc, self._metadata(), time_remaining, ending.add), None
             try:
-                seat = self.app.admit(rpc, call.headers)
+                seat = self.app.admit(call)
                 self._serve(call, ending)
             except StatusError as error:
                 self._refuse(ending.error or error)

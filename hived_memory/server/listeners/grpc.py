@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
+from urllib.parse import quote
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -99,16 +100,15 @@ class GrpcListener:
             raise ConfigError(f"cannot listen on {address} (server.grpc.tcp)") from None
 
     def _listen_on_socket(self, path: Path) -> str:
-        endpoint = f"unix:{path.absolute()}"
         try:
-            self._server.add_insecure_port(endpoint)
+            self._server.add_insecure_port(f"unix:{quote(str(path.absolute()))}")
         except RuntimeError:
             raise ConfigError(
                 f"cannot listen on {path} (server.grpc.uds): its folder must be writable, "
                 "and the whole path under about 100 bytes"
             ) from None
         path.chmod(0o660)
-        return endpoint
+        return f"unix:{path.absolute()}"
 
     def _add_services(self) -> None:
         # Every method is served as if its requests streamed, which is the same on the wire. The
@@ -139,7 +139,7 @@ class GrpcListener:
     def _answer(self, rpc: rpcs.Rpc[Any, Any], frames: Iterator[bytes], context: Any) -> Any:
         call, service, seat = _call(rpc, context), self._service, None
         try:
-            seat = service.admit(rpc, call.headers)
+            seat = service.admit(call)
             request = _upload(rpc, frames) if rpc.uploads else _only_request(rpc, frames)
             return service.handle(call, request).SerializeToString()
         except StatusError as error:
@@ -152,7 +152,7 @@ class GrpcListener:
     ) -> Iterator[bytes]:
         call, service, seat = _call(rpc, context), self._service, None
         try:
-            seat = service.admit(rpc, call.headers)
+            seat = service.admit(call)
             for reply in service.handle(call, _only_request(rpc, frames)):
                 yield reply.SerializeToString()
         except StatusError as error:
@@ -165,7 +165,7 @@ class GrpcListener:
     ) -> Iterator[Any]:
         seat = None
         try:
-            seat = self._service.admit(None, {})
+            seat = self._service.admit(None)
             yield from method(requests, context)
         except StatusError as error:
             _abort(context, error)

@@ -1,11 +1,13 @@
 """A small HTTP/1.1 server: a thread per connection, keep-alive, streamed bodies and draining."""
 
 import re
+import select
 import selectors
 import socket
 import ssl
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -22,6 +24,7 @@ CONNECTIONS_PER_HOST = 1024
 _SILENCE_SECONDS = 120
 _POLL_SECONDS = 0.05
 _READ_BYTES = 1024 * 1024
+_HUNG_UP = getattr(select, "POLLRDHUP", select.POLLHUP)  # Only Linux tells the two apart.
 _CHUNK_SIZE = re.compile(rb"([0-9a-fA-F]{1,15})(;.*)?\r\n")
 
 App = TypeVar("App")
@@ -107,7 +110,9 @@ class HttpListener(Generic[App]):
                 return
             if self._tls:
                 try:
-                    connection = self._tls.wrap_socket(connection, True, False)
+                    connection = self._tls.wrap_socket(
+                        connection, server_side=True, do_handshake_on_connect=False
+                    )
                 except OSError:
                     return
             self._connections.add(connection)
@@ -139,31 +144,36 @@ def deadline_exceeded() -> StatusError:
 
 
 def _has_hung_up(connection: socket.socket) -> bool:
-    # A second object for the descriptor, which peeks below TLS and never waits out a timeout.
-    raw = socket.socket(connection.family, connection.type, connection.proto, connection.fileno())
-    try:
-        return not raw.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
-    except OSError as error:
-        return not isinstance(error, BlockingIOError)
-    finally:
-        raw.detach()
+    poll = select.poll()
+    poll.register(connection, _HUNG_UP)
+    return bool(poll.poll(0))
 
 
-class HttpHandler(BaseHTTPRequestHandler, Generic[App]):
-    """Subclasses write `answer`."""
+def _shared(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """The guard relays an upload from a second thread, which may still be reading when it fails."""
+    lock = threading.Lock()
 
+    def next_piece() -> bytes:
+        with lock:
+            return next(pieces, b"")
+
+    return iter(next_piece, b"")
+
+
+class HttpHandler(BaseHTTPRequestHandler, ABC, Generic[App]):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     timeout = _SILENCE_SECONDS
     server: HttpListener[App]  # type: ignore[assignment]
 
+    @abstractmethod
     def answer(self) -> None:
-        raise NotImplementedError
+        """Replies to the request in `command`, `route`, `headers` and `body`."""
 
     def _dispatch(self) -> None:
         self.app = self.server.app
         self.route = self.path.partition("?")[0]
-        self.body = self._read_body()
+        self.body = _shared(self._read_body())
         self.answer()
         # Closing on unread bytes would reset the connection, and could lose the reply.
         with suppress(StatusError):
@@ -198,9 +208,11 @@ class HttpHandler(BaseHTTPRequestHandler, Generic[App]):
     def _read_body(self) -> Iterator[bytes]:
         """The body in pieces. It ends only where the caller ended it, and raises otherwise."""
         try:
-            if self.headers.get("Transfer-Encoding", "").lower() != "chunked":
+            if "Transfer-Encoding" not in self.headers:
                 yield from self._read_exactly(int(self.headers.get("Content-Length", 0)))
                 return
+            if self.headers["Transfer-Encoding"].lower() != "chunked":
+                raise ValueError
             while size := self._read_chunk_size():
                 yield from self._read_exactly(size)
                 if self.rfile.read(2) != b"\r\n":

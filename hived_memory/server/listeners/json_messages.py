@@ -19,7 +19,6 @@ MAX_JSON_BYTES = 8 * MAX_MESSAGE_BYTES
 
 _BASE64_ALPHABET = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/-_\r\n"
 _STRUCTURE = re.compile(rb'[{}"]')
-_NOT_SPACE = re.compile(rb"\S")
 
 
 def to_json(message: Message) -> Any:
@@ -52,7 +51,7 @@ def read_many(kind: type[Message], body: Iterator[bytes]) -> Iterator[Message]:
                 del text[:scanned]
                 scanned = 0
         _check_json_size(len(text))
-    if _NOT_SPACE.search(text):
+    if text.strip():
         raise _invalid("unexpected EOF")
 
 
@@ -90,7 +89,7 @@ def _check_base64(descriptor: Descriptor | Any, fields: dict[str, Any]) -> None:
     for name, value in fields.items():
         field = descriptor.fields_by_camelcase_name.get(name) or descriptor.fields_by_name[name]
         if field.type == field.TYPE_BYTES:
-            if value and value.encode().translate(None, _BASE64_ALPHABET).strip(b"=") != b"":
+            if value and value.encode().rstrip(b"=\r\n").translate(None, _BASE64_ALPHABET):
                 raise _invalid(f"proto: invalid value for {name}: it is not base64")
         elif field.message_type and not field.message_type.GetOptions().map_entry:
             for item in value if isinstance(value, list) else [value]:

@@ -1,0 +1,145 @@
+"""`hived-memory stub` and `hived-memory guard` as processes, with real signals."""
+
+import json
+import os
+import shlex
+import signal
+import stat
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from hived_memory import rpcs
+from hived_memory.cli import main
+from hived_memory.tokens import SigningKey
+from tests.server.harness import (
+    ANY_PORT,
+    GUARD_KEY,
+    KEEPER_KEY,
+    mindd_settings,
+    refusal,
+    run_claims,
+    settings,
+    succeeds,
+)
+
+NEW_KEY = SigningKey(b"n" * 32)
+
+
+class Command(subprocess.Popen):
+    def __init__(self, lab, *arguments, **variables):
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("HIVED_MEMORY_")}
+        super().__init__(
+            [sys.executable, "-c", "from hived_memory.cli import main; main()", *arguments],
+            env=inherited | variables,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        lab.enter_context(self)
+        lab.callback(self.kill)
+        self.endpoint = self.logged("serving")["grpc"]
+
+    def logged(self, message):
+        records = (json.loads(line) for line in self.stderr if line.startswith("{"))
+        return next(record for record in records if record["msg"].startswith(message))
+
+    def exported(self):
+        word, setting = shlex.split(self.stdout.readline())
+        assert word == "export"
+        return tuple(setting.split("=", 1))
+
+
+def test_a_killed_stub_comes_back_with_its_data_and_its_key(lab, tmp_path):
+    data = tmp_path / "new" / "stub.db"
+    first = Command(lab, "stub", "--data", data, "--listen", ANY_PORT)
+    settings = [first.exported(), first.exported()]
+    assert settings[0] == ("HIVED_MEMORY_ENDPOINT", first.endpoint)
+    key = SigningKey.parse(dict(settings)["HIVED_MEMORY_SIGNING_KEY"])
+    lab.caller(first, run_claims("a"), key=key).put("run/a/x")
+    first.kill(), first.wait()
+
+    second = Command(lab, "stub", "--data", data, "--listen", first.endpoint)
+    assert [second.exported(), second.exported()] == settings
+    assert lab.caller(second, run_claims("a"), key=key).get("run/a/x").found
+    assert stat.S_IMODE(Path(f"{data}.key").stat().st_mode) == 0o600
+    second.send_signal(signal.SIGINT)
+    assert second.wait(20) == 0
+
+
+def test_a_key_from_the_environment_is_trusted_remembered_and_not_printed(lab, tmp_path):
+    socket = Path(lab.enter_context(tempfile.TemporaryDirectory()), "a b.sock")
+    arguments = "stub", "--data", tmp_path / "stub.db", "--listen", f"unix:{socket}"
+    first = Command(lab, *arguments, HIVED_MEMORY_SIGNING_KEY=KEEPER_KEY.secret_hex)
+    assert first.exported() == ("HIVED_MEMORY_ENDPOINT", f"unix:{socket}")
+    lab.run(first).put("run/a/x")
+    first.terminate()
+    assert first.communicate(timeout=20)[0] == ""
+
+    assert lab.run(Command(lab, *arguments)).get("run/a/x").found
+
+
+def test_the_guard_reloads_on_sighup_and_drains_on_sigterm(lab, tmp_path):
+    mindd_file, guard_file = tmp_path / "mindd.yaml", tmp_path / "guard.yaml"
+    mindd_file.write_text(yaml.safe_dump(mindd_settings()))
+    mindd = Command(lab, "stub", "--as-mindd", "--config", mindd_file)
+
+    def write_config(*keys, **sections):
+        sections = settings(*keys, upstream=lab.upstream(mindd.endpoint), **sections)
+        guard_file.write_text(yaml.safe_dump(sections))
+
+    write_config(KEEPER_KEY)
+    guard = Command(lab, "guard", "--config", guard_file)
+    old, new = lab.run(guard), lab.caller(guard, run_claims("a"), key=NEW_KEY)
+    old.append("run/a/log")
+    assert guard.logged("rpc")["run"] == "a"
+
+    write_config(NEW_KEY, policy={"default": "never"})
+    guard.send_signal(signal.SIGHUP)
+    assert "policy.default" in guard.logged("reload refused")["error"]
+    assert [succeeds(caller.put, "run/a/x") for caller in (old, new)] == [True, False]
+
+    write_config(
+        NEW_KEY, policy={"rules": [{"name": "no", "effect": "deny", "match": {"block": ["kv"]}}]}
+    )
+    guard.send_signal(signal.SIGHUP)
+    guard.logged("reloaded")
+    assert refusal(old.put, "run/a/x").startswith("UNAUTHENTICATED")
+    assert refusal(new.put, "run/a/x").endswith("denied by no")
+
+    tail = new.start(rpcs.EPISODIC_TAIL, include_historical=True)
+    next(tail)
+    guard.terminate()
+    assert refusal(next, tail) == "UNAVAILABLE: the server is shutting down"
+    assert guard.wait(20) == 0
+
+
+def test_a_port_in_use_is_a_one_line_error(lab):
+    taken = lab.stub().endpoint
+    command = [sys.executable, "-c", "from hived_memory.cli import main; main()"]
+    result = subprocess.run([*command, "stub", "--listen", taken], capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (1, "")
+    (line,) = result.stderr.splitlines()
+    assert f"{taken} (server.grpc.tcp): it is already in use" in line
+
+
+@pytest.mark.parametrize(
+    ("arguments", "key", "message"),
+    [
+        (["stub", "--as-mindd"], None, "--as-mindd needs --config"),
+        (["stub", "--listen", "7777"], None, "must be host:port or unix:PATH"),
+        (["stub"], GUARD_KEY.secret_hex[:-1], "HIVED_MEMORY_SIGNING_KEY: the signing key is not"),
+        (["guard", "--config", "gone.yaml"], None, "cannot read gone.yaml"),
+    ],
+    ids=["as-mindd", "listen", "key", "config"],
+)
+def test_bad_arguments_name_the_way_out(arguments, key, message):
+    variables = {"HIVED_MEMORY_SIGNING_KEY": key, "HIVED_MEMORY_SIGNING_KEY_FILE": None}
+    result = CliRunner().invoke(main, arguments, env=variables)
+    assert result.exit_code in (1, 2)
+    assert message in result.stderr
