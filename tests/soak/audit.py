@@ -87,6 +87,7 @@ def audit_effort(plan, ledgers, bites, report):
     least = dict.fromkeys([*bites, "takeovers", "stale writes refused", "events on the wire"], 1)
     least["Runs at once"] = plan.runs
     least["steps acknowledged"] = max(plan.runs * (LEAST_STEPS - 1), paced_steps // 10)
+    least["snapshot records"] = int(plan.is_long)
     for name, needed in least.items():
         if (count := report.figures[name]) < needed:
             report.violations.append(Violation("too little", f"{name}: {count}, under {needed}"))

@@ -10,7 +10,7 @@ import time
 from collections import Counter
 
 from tests.soak import proxy
-from tests.soak.ledger import Acknowledged, Ended, Failed, Resumed, Sent
+from tests.soak.ledger import Acknowledged, Failed, Resumed, Sent
 from tests.soak.processes import until
 
 _TRIES_IN_OVERTIME = 5
@@ -20,7 +20,8 @@ class Chaos:
     def __init__(self, plan, servers, keeper):
         self._plan, self._servers, self._keeper = plan, servers, keeper
         lanes = (
-            (self.kill_cell, self.freeze_cell, self.replace_running_attempts),
+            (self.kill_cell, self.freeze_cell),
+            (self.replace_running_attempts,),
             (self.kill_guard, self.kill_stub, self.rotate_keeper_key, self.rotate_guard_key),
             (self.cut_drones_off, self.cut_guard_off),
             (self.expire_tokens,),
@@ -73,11 +74,11 @@ class Chaos:
         woken_at = time.monotonic()
         cell.process.send_signal(signal.SIGCONT)
 
-        def is_answered(attempt):
+        def has_committed(attempt):
             sent = attempt.has(Sent, woken_at)
-            return attempt.has(Ended) or (sent and attempt.has(Acknowledged, sent[0].time))
+            return sent and attempt.has(Acknowledged, sent[0].time)
 
-        await self._until(lambda: all(map(is_answered, frozen)), "the woken Drones have answers")
+        await self._until_each(frozen, has_committed, "the woken Drones have ended or committed")
         # Home again, so that a Cell's load stays level and its growth can be judged.
         await self._until_resumed(
             [keeper.start_attempt(e.job) for e in frozen if not e.job.is_over]
@@ -122,9 +123,10 @@ class Chaos:
 
         for job in jobs:
             job.is_starved = True
-        await self._until(
+        await until(
             lambda: any(map(has_met_expiry, jobs)) or all(job.is_over for job in jobs),
             "a Drone is refused for its expired token",
+            self._plan.patience,
         )
         await asyncio.sleep(self._plan.pace)
         for job in jobs:
@@ -142,7 +144,7 @@ class Chaos:
 
     def _mortal(self, children):
         is_late = time.monotonic() > self._ends_at - self._plan.seconds / 2
-        is_sparing = is_late and self._plan.judges_growth
+        is_sparing = is_late and self._plan.is_long
         return [child for child in children if not (is_sparing and child in self.long_lived)]
 
     def _some_jobs(self, dice):
@@ -150,10 +152,12 @@ class Chaos:
         return dice.sample(jobs, len(jobs) // 10 + 2)
 
     async def _until_resumed(self, attempts):
-        await self._until(
-            lambda: all(each.has(Resumed | Ended) or each.job.is_starved for each in attempts),
-            "the new attempts have resumed",
-        )
+        await self._until_each(attempts, lambda each: each.has(Resumed), "new attempts resume")
 
-    async def _until(self, condition, what):
-        await until(condition, what, self._plan.patience)
+    async def _until_each(self, attempts, condition, what):
+        """But for those that are gone, or have no token to act with."""
+
+        def is_settled(each):
+            return each.name not in self._keeper.live or each.job.is_starved or condition(each)
+
+        await until(lambda: all(map(is_settled, attempts)), what, self._plan.patience)

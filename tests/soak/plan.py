@@ -7,7 +7,7 @@ COLONIES = ("north", "south")
 LEAST_STEPS = 3
 """No Run finishes with fewer."""
 
-_STEPS_PER_SECOND = 60  # Of all Runs together: about half of what two cores can take.
+_STEPS_PER_SECOND = 100  # Of all Runs together: about half of what two cores can take.
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,6 @@ class Plan:
         return 30 + self.pace * 10
 
     @property
-    def judges_growth(self):
-        """In a shorter soak, growth cannot be told from warming up."""
+    def is_long(self):
+        """Long enough for snapshots, and for growth to be told from warming up."""
         return self.seconds >= 240

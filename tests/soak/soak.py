@@ -72,7 +72,7 @@ class Soak:
             await until(lambda: not leaks(), "all is released", _AT_REST_WITHIN)
         report.violations += leaks()
         for child in self._chaos.long_lived:
-            if self._plan.judges_growth:
+            if self._plan.is_long:
                 early, late = self._gauges.trend(child)
                 report.resources |= {f"{child.name} early": early, f"{child.name} late": late}
                 report.violations += self._gauges.check_growth(child)
