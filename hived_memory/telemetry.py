@@ -90,7 +90,7 @@ def _ending(started: trace.Span) -> Iterator[trace.Span]:
     try:
         yield started
     except Exception as error:
-        started.set_attribute("error.type", type(error).__name__)
+        started.set_attribute("error.type", getattr(error, "status", None) or type(error).__name__)
         started.set_status(trace.StatusCode.ERROR)
         raise
     finally:

@@ -10,6 +10,7 @@ from hived_memory._wire import episodic
 from hived_memory.clients.connection import Connection
 
 _PAGE = 500
+_SMALL_PAGE = 100
 
 
 class EpisodicClient(NamedTuple):
@@ -57,6 +58,13 @@ class EpisodicClient(NamedTuple):
             )
 
         return self.connection.stream(rpcs.EPISODIC_RANGE, request)
+
+    async def page(self, session: str, *, after: int) -> list[episodic.Event]:
+        """The next few of a session's events. Unlike `range`, it leaves no call open."""
+        request = episodic.RangeRequest(
+            namespace=self.namespace, session_id=session, after_cursor=after, limit=_SMALL_PAGE
+        )
+        return await self.connection.collect(rpcs.EPISODIC_RANGE, request)
 
     async def range_back(
         self, session: str, *, expect: int, after: int = 0, before: int = 0

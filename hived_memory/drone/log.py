@@ -66,7 +66,8 @@ class AsyncLog:
         """The entries after the `seq` given, of these types; only the `last` so many if set."""
         types = codec.check_selection(after, last, types)
         if last is None:
-            return [entry async for entry in self._entries_after(after, types)]
+            newer = self._client.range(self._session, after=after // _PACK_EVENTS)
+            return [entry async for stored in newer for entry in _entries(stored, after, types)]
         found: list[Entry] = []
         if last:
             older = self._client.range_back(self._session, expect=last, after=after // _PACK_EVENTS)
@@ -84,23 +85,13 @@ class AsyncLog:
         types = codec.check_selection(after, None, types)
         poll = Poll(self._context.connection.runtime)
         while True:
-            start = after
-            async with aclosing(self._entries_after(after, None)) as entries:
-                async for entry in entries:
-                    after = entry.seq
-                    if types is None or entry.type in types:
-                        yield entry
-            await poll.wait(had_news=after > start)
-
-    async def _entries_after(
-        self, after: int, types: Collection[str] | None
-    ) -> AsyncGenerator[Entry, None]:
-        async with aclosing(
-            self._client.range(self._session, after=after // _PACK_EVENTS)
-        ) as newer:
-            async for stored in newer:
+            # In pages: an open stream would hold a connection of mindD's while the caller works.
+            page = await self._client.page(self._session, after=after // _PACK_EVENTS)
+            for stored in page:
                 for entry in _entries(stored, after, types):
                     yield entry
+                after = stored.cursor * _PACK_EVENTS
+            await poll.wait(had_news=bool(page))
 
 
 class Log(Blocking[AsyncLog]):

@@ -116,7 +116,8 @@ async def _entries_back(
                 yield await _entry(store, wanted, arrived.pop(wanted))
                 if (wanted := wanted - 1) <= after:
                     return
-    if not head.closed:  # Retention may cut a closed Run's oldest events.
+    # Retention may cut off a closed Run's oldest events, but it leaves no holes.
+    if not head.closed or any(seq < wanted for seq in arrived):
         raise DataLossError(
             f"event {wanted} is missing from the transcript: mindD lost it or it was expired. "
             f"Later events can be read with after={wanted}"

@@ -195,7 +195,7 @@ class Hive:
         hooks: dict[str, Any] = {"clock": self.clock, "intercept": self.faults._layer}
         if self._profile == "stub":
             return Stub(Config.model_validate(front), **hooks)
-        storage = _storage(*_DRIVERS[self._profile])
+        storage = mindd_config(self._profile)
         if not self._guard:
             return Stub(Config.model_validate(front | storage), as_mindd=True, **hooks)
 
@@ -218,7 +218,9 @@ def _config(public_keys: Collection[str], *, http: bool) -> dict[str, Any]:
     }
 
 
-def _storage(artifact_driver: str, driver: str) -> dict[str, Any]:
+def mindd_config(profile: str) -> dict[str, Any]:
+    """The storage sections of mindD's config for a driver profile."""
+    artifact_driver, driver = _DRIVERS[profile]
     embedder = {"embedder": {"provider": "fake", "dimensions": 64}}
     return {
         "tenant_isolation": True,

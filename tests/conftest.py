@@ -1,0 +1,34 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import opener
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_ambient_settings(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith("HIVED_") and not name.startswith("HIVED_MEMORY_CONTRACT_"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(params=["sync", "async"])
+def style(request):
+    return request.param
+
+
+@pytest.fixture
+def open_memory(hive, style):
+    """Opens blocking handles in one test, and asyncio ones in its twin."""
+    with opener(style) as open_handle:
+        yield open_handle
