@@ -1,0 +1,53 @@
+"""Uploads with our digest, against plain ones in 64 KiB chunks; and the memory that 1 GiB takes."""
+
+import asyncio
+import random
+import re
+import subprocess
+import sys
+import tempfile
+from functools import partial
+
+from benchmarks.harness import Interface, race, report, servers
+from hived_memory import Grant
+
+
+async def compare(interface: Interface) -> None:
+    async with interface.open() as (memory, baseline):
+        for mebibytes, rounds in ((1, 30), (64, 5)):
+            data = random.randbytes(mebibytes * 2**20)
+            times = await race(
+                rounds, partial(memory.artifacts.put, "a", data), partial(baseline.upload, data)
+            )
+            report(f"{interface.name}: upload of {mebibytes} MiB", *times, at_least=1.5)
+
+
+CHILD = """
+import pathlib, sys
+from hived_memory import Grant, RunMemory
+with RunMemory(Grant(*sys.stdin.read().split())) as memory:
+    memory.artifacts.put("big", pathlib.Path(sys.argv[1]))
+    with memory.artifacts.open("big") as file:
+        assert sum(map(len, iter(lambda: file.read(2**20), b""))) == 2**30
+print(pathlib.Path("/proc/self/status").read_text())
+"""
+
+
+def peak_memory(grant: Grant) -> None:
+    with tempfile.NamedTemporaryFile() as file:
+        file.truncate(2**30)
+        status = subprocess.check_output(
+            [sys.executable, "-c", CHILD, file.name],
+            input=f"{grant.endpoint} {grant.token}",
+            text=True,
+        )
+    peak = int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) * 1024
+    report("peak memory for 1 GiB up and down, against 150 MB", peak, 150e6, at_most=1, unit="MB")
+
+
+def main() -> None:
+    with servers() as running:
+        for interface in running.interfaces:
+            asyncio.run(compare(interface))
+        if sys.platform == "linux":
+            peak_memory(running.interfaces[0].grant())

@@ -1,0 +1,133 @@
+"""What a user of mindD's own SDK does: bare calls, one after another, with state as JSON."""
+
+import base64
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import grpc
+import httpx
+
+from hived_memory import Grant, rpcs
+from hived_memory._wire import artifact, episodic, kv
+from hived_memory.mapping import Scope
+
+_SDK_CHUNK = 64 * 1024
+
+
+class Baseline(ABC):
+    """Each method returns its result, or on asyncio an awaitable of it."""
+
+    def __init__(self, grant: Grant) -> None:
+        self._scope = Scope.of_run(grant.run.uid)
+        self._headers = ((rpcs.TOKEN_HEADER, grant.token),)
+
+    @staticmethod
+    def connect(grant: Grant, *, is_async: bool) -> "Baseline":
+        if grant.endpoint.startswith("http"):
+            return _Http(grant)
+        return _Grpc(grant, grpc.aio if is_async else grpc)
+
+    @abstractmethod
+    def put(self, key: str, value: bytes) -> Any: ...
+    @abstractmethod
+    def get(self, key: str) -> Any:
+        """Something with a `value`."""
+
+    @abstractmethod
+    def append(self, type: str, payload: object) -> Any: ...
+    @abstractmethod
+    def upload(self, data: bytes) -> Any: ...
+    @abstractmethod
+    def close(self) -> Any: ...
+
+    def put_state(self, state: object) -> Any:
+        return self.put("state", json.dumps(state).encode())
+
+    def _chunks(self, data: bytes) -> Iterator[bytes]:
+        return (data[at : at + _SDK_CHUNK] for at in range(0, len(data), _SDK_CHUNK))
+
+
+class _Grpc(Baseline):
+    def __init__(self, grant: Grant, api: Any) -> None:
+        super().__init__(grant)
+        options = [("grpc.default_authority", "localhost"), ("grpc.use_local_subchannel_pool", 1)]
+        self._channel = api.insecure_channel(grant.endpoint, options)
+        self._put, self._get, self._append, self._upload = (
+            (self._channel.stream_unary if rpc.uploads else self._channel.unary_unary)(
+                rpc.path, rpc.request.SerializeToString, rpc.reply.FromString, True
+            )
+            for rpc in (rpcs.KV_PUT, rpcs.KV_GET, rpcs.EPISODIC_APPEND, rpcs.ARTIFACT_PUT)
+        )
+
+    def put(self, key: str, value: bytes) -> Any:
+        request = kv.PutRequest(namespace="hived", key=self._scope.kv_prefix + key, value=value)
+        return self._put(request, timeout=30, metadata=self._headers)
+
+    def get(self, key: str) -> Any:
+        request = kv.GetRequest(namespace="hived", key=self._scope.kv_prefix + key)
+        return self._get(request, timeout=30, metadata=self._headers)
+
+    def append(self, type: str, payload: object) -> Any:
+        request = episodic.AppendRequest(
+            namespace="hived",
+            session_id=f"{self._scope.prefix}baseline",
+            type=type,
+            payload=json.dumps(payload).encode(),
+        )
+        return self._append(request, timeout=30, metadata=self._headers)
+
+    def upload(self, data: bytes) -> Any:
+        def requests() -> Iterator[artifact.PutRequest]:
+            id = f"{self._scope.artifact_prefix}baseline"
+            yield artifact.PutRequest(init=artifact.PutInit(namespace="hived", id=id))
+            for chunk in self._chunks(data):
+                yield artifact.PutRequest(chunk=artifact.PutChunk(data=chunk))
+
+        return self._upload(requests(), timeout=300, metadata=self._headers)
+
+    def close(self) -> Any:
+        return self._channel.close()
+
+
+class _Http(Baseline):
+    """Hand-made JSON on httpx, which is all that a gateway user has."""
+
+    def __init__(self, grant: Grant) -> None:
+        super().__init__(grant)
+        self._client = httpx.Client(
+            base_url=grant.endpoint, headers=self._headers, trust_env=False, timeout=300
+        )
+
+    def put(self, key: str, value: bytes) -> Any:
+        return self._post(rpcs.KV_PUT, key=self._scope.kv_prefix + key, value=_text(value))
+
+    def get(self, key: str) -> Any:
+        reply = self._post(rpcs.KV_GET, key=self._scope.kv_prefix + key)
+        return SimpleNamespace(value=base64.b64decode(reply["value"]))
+
+    def append(self, type: str, payload: object) -> Any:
+        session, encoded = f"{self._scope.prefix}baseline", _text(json.dumps(payload).encode())
+        return self._post(rpcs.EPISODIC_APPEND, sessionId=session, type=type, payload=encoded)
+
+    def upload(self, data: bytes) -> Any:
+        def body() -> Iterator[bytes]:
+            id = f"{self._scope.artifact_prefix}baseline"
+            yield json.dumps({"init": {"namespace": "hived", "id": id}}).encode()
+            for chunk in self._chunks(data):
+                yield json.dumps({"chunk": {"data": _text(chunk)}}).encode()
+
+        return self._client.post(rpcs.ARTIFACT_PUT.path, content=body()).raise_for_status()
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _post(self, rpc: rpcs.Rpc[Any, Any], **fields: str) -> Any:
+        reply = self._client.post(rpc.path, json={"namespace": "hived", **fields})
+        return reply.raise_for_status().json()
+
+
+def _text(data: bytes) -> str:
+    return base64.b64encode(data).decode()

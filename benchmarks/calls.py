@@ -1,0 +1,102 @@
+"""Single calls against bare ones, batches against loops, and the guard against no guard."""
+
+import asyncio
+import random
+import secrets
+from functools import partial
+from typing import Any
+
+from benchmarks.harness import Interface, Servers, done, prose, race, report, servers
+from hived_memory import Event
+
+
+async def single_calls(interface: Interface) -> None:
+    async with interface.open() as (memory, baseline):
+        log = memory.log("tools")
+        for size, rounds in ((200, 1500), (200_000, 150)):
+            value, payload = prose(0, size).encode(), {"text": prose(0, size)}
+
+            async def get() -> Any:
+                return (await done(baseline.get("k"))).value
+
+            for name, ours, theirs in (
+                ("kv.put", partial(memory.kv.put, "k", value), partial(baseline.put, "k", value)),
+                ("kv.get", partial(memory.kv.get, "k"), get),
+                (
+                    "log.append",
+                    partial(log.append, Event("e", payload)),
+                    partial(baseline.append, "e", payload),
+                ),
+            ):
+                times = await race(rounds, ours, theirs)
+                report(f"{interface.name}: {name}, {size:,} bytes", *times, at_most=1.15)
+
+
+async def batches(interface: Interface) -> None:
+    async with interface.open() as (memory, baseline):
+        events = [Event("e", {"text": prose(n, 200)}) for n in range(500)]
+        keys, texts = [f"k{n}" for n in range(100)], [prose(n, 500) for n in range(100)]
+        for key in keys:
+            await done(memory.kv.put(key, b"value"))
+
+        async def loop(call: Any, items: list[Any]) -> None:
+            for item in items:
+                await done(call(item))
+
+        def append_with_ids() -> Any:
+            log = memory.log(secrets.token_hex())
+            return log.append(
+                *(Event("e", each.payload, id=str(n)) for n, each in enumerate(events))
+            )
+
+        append_each = partial(loop, lambda event: baseline.append("e", event.payload), events)
+        for name, ours, theirs in (
+            ("log.append of 500", partial(memory.log("bulk").append, *events), append_each),
+            ("log.append of 500 with ids", append_with_ids, append_each),
+            (
+                "kv.get_many of 100",
+                partial(memory.kv.get_many, keys),
+                partial(loop, baseline.get, keys),
+            ),
+            (
+                "knowledge.add_many of 100",
+                partial(memory.knowledge.add_many, texts),
+                partial(loop, memory.knowledge.add, texts),
+            ),
+        ):
+            report(f"{interface.name}: {name}, against a loop", *await race(3, ours, theirs))
+
+        async def hold_lease() -> None:
+            lease = memory.lease("plan")
+            await done(lease.acquire())
+            await done(lease.release())
+
+        search, bare = partial(memory.knowledge.search, "assignment"), partial(baseline.get, "k0")
+        for name, ours in (("lease", hold_lease), ("search of 800", search)):
+            report(f"{interface.name}: {name}, against one bare Get", *await race(50, ours, bare))
+
+
+async def guard(running: Servers) -> None:
+    async with (
+        running.interfaces[-1].open() as (guarded, _),
+        running.unguarded.open() as (direct, _),
+    ):
+        data = random.randbytes(64 * 2**20)
+        for name, call, rounds, limit in (
+            ("kv.put", lambda memory: memory.kv.put("k", b"value"), 1500, 2.5),
+            ("kv.get", lambda memory: memory.kv.get("k"), 1500, 2.5),
+            ("log.append", lambda memory: memory.log("l").append(Event("e")), 1500, 2.5),
+            ("log.read of 20", lambda memory: memory.log("l").read(last=20), 200, 2.5),
+            ("upload of 64 MiB", lambda memory: memory.artifacts.put("a", data), 5, 2),
+            ("download of 64 MiB", lambda memory: memory.artifacts.get("a"), 5, 2),
+        ):
+            times = await race(rounds, partial(call, guarded), partial(call, direct))
+            report(f"the guard against none: {name}", *times, at_most=limit)
+
+
+def main() -> None:
+    with servers() as running:
+        for benchmark in (single_calls, batches):
+            for interface in running.interfaces:
+                asyncio.run(benchmark(interface))
+        asyncio.run(guard(running))
