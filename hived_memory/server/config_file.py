@@ -114,6 +114,8 @@ def _describe(error: ErrorDetails) -> str:
         "model_type": "must be a section of keys",
         "tuple_type": "must be a list, such as [a, b]",
     }.get(error["type"], error["msg"].removeprefix("Value error, ").replace("Input should", "must"))
+    if isinstance(error["input"], str) and "\xa0" in error["input"]:
+        problem += " (it holds a no-break space; retype that as a plain one)"
     return f"{key[1:]}: {problem}" if key else problem
 
 

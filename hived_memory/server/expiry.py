@@ -12,19 +12,15 @@ from hived_memory.server.auth import token_expired
 from hived_memory.server.call import Call, Clock, Ending, Handler, StatusError
 
 _SWEEP_SECONDS = 0.1
-
-
-def may_idle(rpc: rpcs.Rpc[Any, Any], request: Any) -> bool:
-    """Whether the call waits on other callers, and so for any length of time."""
-    return rpc is rpcs.EPISODIC_TAIL or (rpc is rpcs.LEASE_ACQUIRE and request.HasField("wait_for"))
+_MAY_IDLE = (rpcs.EPISODIC_TAIL, rpcs.LEASE_ACQUIRE)
 
 
 class Expiry:
-    """A busy call is checked at each message, and an idle one by a sweep."""
+    """A busy call is checked at each message, and an idle or stalled one by a sweep."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._idle: dict[Ending, float] = {}
+        self._open: dict[Ending, Call] = {}
         self._is_draining = False
         self._stopping = threading.Event()
         threading.Thread(target=self._sweep_until_stopped, name="expiry", daemon=True).start()
@@ -32,21 +28,20 @@ class Expiry:
     def layer(self, handler: Handler) -> Handler:
         def limit(call: Call, request: Any) -> Any:
             rpc = call.rpc
-            if rpc is rpcs.EPISODIC_TAIL:
-                return self._until_expiry(call, tail(call, request))
             if rpc.streams:
-                return self._until_expiry(call, handler(call, request))
+                return stream(call, request)
             if rpc.uploads:
-                return handler(call, self._until_expiry(call, request))
-            if may_idle(rpc, request):
+                with self._swept(call):
+                    return handler(call, self._until_expiry(call, request))
+            if rpc is rpcs.LEASE_ACQUIRE and request.HasField("wait_for"):
                 with self._swept(call):
                     return handler(call, request)
             return handler(call, request)
 
-        def tail(call: Call, request: Any) -> Iterator[Any]:
+        def stream(call: Call, request: Any) -> Iterator[Any]:
             with self._swept(call) as ending:
-                yield from handler(call, request)
-            if ending.error:
+                yield from self._until_expiry(call, handler(call, request))
+            if ending.error:  # A handler may stop quietly, which must not pass for the end.
                 raise ending.error
 
         return limit
@@ -73,13 +68,13 @@ class Expiry:
         ending = Ending()
         call.on_end(ending.end)
         call.on_end = ending.add
-        self._idle[ending] = call.capability.expires_at
+        self._open[ending] = call
         try:
             yield ending
         except StatusError as error:
             raise ending.error or error from None
         finally:
-            del self._idle[ending]
+            del self._open[ending]
 
     def _sweep_until_stopped(self) -> None:
         while not self._stopping.wait(_SWEEP_SECONDS):
@@ -87,8 +82,8 @@ class Expiry:
 
     def _sweep(self) -> None:
         now = self._clock()
-        for ending, expires_at in self._idle.copy().items():
-            if self._is_draining:
-                ending.end(StatusError(StatusCode.UNAVAILABLE, "the server is shutting down"))
-            elif now >= expires_at:
+        for ending, call in self._open.copy().items():
+            if now >= call.capability.expires_at:
                 ending.end(token_expired())
+            elif self._is_draining and call.rpc in _MAY_IDLE:
+                ending.end(StatusError(StatusCode.UNAVAILABLE, "the server is shutting down"))

@@ -5,6 +5,8 @@ import signal
 import socket
 from collections.abc import Callable
 
+import grpc
+
 from hived_memory.errors import HivedMemoryError
 from hived_memory.server.base import Server
 from hived_memory.server.config import Config
@@ -19,6 +21,10 @@ def serve(server: Server, load: Callable[[], Config], on_serving: Callable[[], N
     signal.set_wakeup_fd(sender.fileno())
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
+
+    # grpcio wakes each waiting call ten times a second, so that a main thread can see signals.
+    # None waits in ours, and 2,000 idle Tails would keep a core busy. There is no public setting.
+    vars(grpc)["_common"].MAXIMUM_WAIT_TIMEOUT = 5.0
 
     with signals, sender, server:
         addresses = {

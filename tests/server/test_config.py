@@ -85,6 +85,7 @@ NAMESPACE = "backends: [{name: b, driver: postgres}]\nnamespaces: [{%s}]"
         ("policy: {}\nserver: {}\npolicy: {}", "line 3: the key policy is given twice"),
         ("server: {grpc: {tcp: 7777}}", "server.grpc.tcp: must be host:port"),
         ("server: {grpc: localhost}", "server.grpc: must be a section"),
+        ("server:\n  grpc:\xa0{}", "server: must be a section of keys (it holds a no-break space"),
         ("server: {shutdown_timeout: 10}", "server.shutdown_timeout: must be a duration"),
         ("server: {grpc: {tls: {key_file: k}}}", "server.grpc.tls: needs cert_file"),
         ("server: {grpc: {tls: {require_client_cert: true}}}", "needs client_ca_file"),

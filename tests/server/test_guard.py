@@ -131,7 +131,7 @@ def test_a_broken_upload_never_replaces_good_data(lab, how):
         assert owner.download("run.a.file") == b"good"
 
 
-def test_a_slow_reader_holds_mindd_back_and_fills_no_buffer(lab):
+def test_a_stalled_reader_fills_no_buffer_and_holds_mindd_only_until_expiry(lab):
     sent = []
 
     def endless(handler, call, request):
@@ -140,7 +140,8 @@ def test_a_slow_reader_holds_mindd_back_and_fills_no_buffer(lab):
             sent.append(1)
             yield reply
 
-    a = lab.run(lab.guard(lab.mindd(intercept=Spy(rpcs.ARTIFACT_GET, endless))))
+    clock, spy = Clock(), Spy(rpcs.ARTIFACT_GET, endless)
+    a = lab.run(lab.guard(lab.mindd(intercept=spy), clock=clock))
     download = a.start(rpcs.ARTIFACT_GET, id="run.a.file")
     next(download)
     settled_at = 0
@@ -148,6 +149,9 @@ def test_a_slow_reader_holds_mindd_back_and_fills_no_buffer(lab):
         settled_at = len(sent)
         time.sleep(0.15)
     assert settled_at < 100
+    clock.now += 700
+    eventually(lambda: spy.ended)
+    assert refusal(list, download).startswith("UNAUTHENTICATED")
 
 
 def test_it_serves_only_while_tenants_are_apart(lab):

@@ -90,6 +90,12 @@ def test_a_request_over_4_mib_is_refused_before_the_token_is_read(lab):
     assert refusal(lab.direct(mindd).put, "k", bytes(20 * 2**20)).startswith("RESOURCE_EXHAUSTED")
 
 
+def test_a_compressed_request_is_measured_after_it_is_unpacked(lab):
+    a = Caller(lab.channel(lab.stub().endpoint, ("grpc.default_compression_algorithm", 2)), TOKEN)
+    assert a.put("run/a/x", bytes(2**20)).version == 1
+    assert refusal(a.put, "run/a/x", bytes(5 * 2**20)).startswith("RESOURCE_EXHAUSTED")
+
+
 def test_a_reply_over_4_mib_passes(lab, start):
     a = Caller(lab.channel(start().endpoint, ("grpc.max_receive_message_length", -1)), TOKEN)
     keys = ["run/a/1", "run/a/2"]
