@@ -9,6 +9,9 @@ from langchain_core.messages import BaseMessage
 from hived_memory.integrations.langgraph.records import pack
 from hived_memory.journal.state import is_plain
 
+# Shared by every likeness, which keeps a long thread's comparisons in the processor's cache.
+_EMPTY: dict[type, object] = {list: [], dict: {}}
+
 
 def plain_bytes(value: object) -> bytes | None:
     """Bytes that only this value has, or None if it is more than msgpack's own types."""
@@ -31,8 +34,8 @@ class Likeness:
         for name, value in fields.items():
             if value is None or type(value) is str:
                 continue
-            if type(value) in (list, dict) and not value:
-                fields[name] = type(value)()
+            if type(value) in _EMPTY and not value:
+                fields[name] = _EMPTY[type(value)]
             else:
                 fields[name] = deepcopy(value)
                 nested.append(name)
