@@ -1,0 +1,133 @@
+"""How the results of `hived-memory run` read on a terminal."""
+
+from collections.abc import Sequence
+
+import click
+
+from hived_memory.cli.output import counted, print_table, size, text, time, value
+from hived_memory.journal.reader import CheckpointInfo
+from hived_memory.keeper.difference import Change
+from hived_memory.keeper.inventory import RunDetails, RunInfo
+from hived_memory.keeper.purge import Purged
+from hived_memory.keeper.retention import Retained
+from hived_memory.types import Entry
+
+_HOLDS = {
+    "open": "Run {} is open: `hived-memory run close` it once it has ended",
+    "unshipped": "Run {} has an outbox to ship: `hived-memory run close` it again",
+    "shared": "{} is shared: --shared erases its old events too",
+    "foreign": "other mindD clients have stored or erased events here: --foreign erases theirs too",
+}
+_HOLDS_SHOWN = 20
+
+
+def runs(listed: Sequence[RunInfo]) -> None:
+    if not listed:
+        click.echo("No Run has stored anything in this Colony.", err=True)
+        return
+    print_table(
+        ("UID", "AGENT", "STATUS", "ATTEMPT", "STEP", "EVENTS", "STATE", "UPDATED"),
+        (
+            (
+                *(run.uid, run.agent, run.status, run.attempt, run.step, run.events),
+                *(size(run.state_bytes), time(run.updated_at)),
+            )
+            for run in listed
+        ),
+    )
+
+
+def details(shown: RunDetails) -> None:
+    run = shown.run
+    facts = {
+        "Run": run.uid,
+        "Agent": run.agent,
+        "Status": run.status,
+        "Updated": time(run.updated_at),
+        "Step": f"{run.step} ({shown.ref})" if shown.ref else "0",
+        "State": size(run.state_bytes),
+        "Events": f"{run.events:,}",
+        "Unshipped": f"{counted(run.unshipped_events, 'event')}, "
+        f"{counted(run.unshipped_checkpoints, 'checkpoint')}",
+    }
+    for name, fact in facts.items():
+        click.echo(f"{click.style(name.ljust(11), bold=True)}{text(fact) or '-'}")
+    if shown.attempts:
+        click.echo()
+        rows = ((each.attempt, each.from_step, time(each.resumed_at)) for each in shown.attempts)
+        print_table(("ATTEMPT", "FROM STEP", "RESUMED"), rows)
+    click.echo()
+    print_table(
+        ("STORED", "RECORDS", "SIZE"),
+        ((part, f"{used.records:,}", size(used.bytes)) for part, used in shown.usage.items()),
+    )
+
+
+def entry(event: Entry) -> None:
+    place = click.style(f"{event.seq:>5}  {time(event.time)}  step {event.step:<3}", dim=True)
+    label = click.style(text(event.type), bold=True)
+    role = f" ({text(event.role)})" if event.role else ""
+    payload = "" if event.payload is None else f"  {value(event.payload)}"
+    click.echo(f"{place}  {label}{role}{payload}")
+
+
+def checkpoints(listed: Sequence[CheckpointInfo]) -> None:
+    print_table(
+        ("STEP", "TIME", "STATE", "EVENTS", "REF"),
+        ((each.step, time(each.time), size(each.size), each.events, each.ref) for each in listed),
+    )
+
+
+def changes(listed: Sequence[Change]) -> None:
+    if not listed:
+        click.echo("The two states are the same.", err=True)
+    for change in listed:
+        path = "state" + "".join(f"[{value(key)}]" for key in change.path)
+        if change.kind == "added":
+            click.secho(f"+ {path}: {value(change.after)}", fg="green")
+        elif change.kind == "removed":
+            click.secho(f"- {path}: {value(change.before)}", fg="red")
+        else:
+            before, after = value(change.before), value(change.after)
+            if before == after:  # As a tuple and a list do, in JSON.
+                before, after = type(change.before).__name__, type(change.after).__name__
+            label = " key order" if change.kind == "reordered" else ""
+            click.secho(f"~ {path}{label}: {before} -> {after}", fg="yellow")
+
+
+def summary(run: RunInfo) -> str:
+    agent = f" of {text(run.agent)}" if run.agent else ""
+    reached = f"at step {run.step} with {counted(run.events, 'event')}"
+    return f"Run {text(run.uid)}{agent} is {run.status}, {reached}."
+
+
+def purged(report: Purged, *, was_open: bool) -> None:
+    erased = (
+        counted(report.journal_records, "journal record"),
+        counted(report.kv_keys, "kv key"),
+        counted(report.knowledge_records, "knowledge record"),
+        counted(report.artifacts, "artifact"),
+    )
+    click.echo(f"Erased {', '.join(erased)}.")
+    click.echo(f"Tombstoned {counted(report.events_tombstoned, 'event')}.")
+    click.echo("Left:\n  the Run's head, with its uid and Agent, which keeps it closed")
+    click.echo("  whatever it wrote to shared scopes")
+    if report.events_not_erased:
+        click.echo(
+            f"  {counted(report.events_not_erased, 'tombstoned event')}: mindD hides them, but "
+            "erases them only with `hived-memory run retain`"
+        )
+    if report.absent_blocks:
+        click.echo(f"Skipped {', '.join(report.absent_blocks)}: the server has no such namespace.")
+    if was_open:
+        click.echo("If its Cell is still alive, purge again once its token has expired.")
+
+
+def retained(report: Retained, *, dry_run: bool) -> None:
+    click.echo(f"{'Would erase' if dry_run else 'Erased'} {counted(report.erased, 'event')}.")
+    if report.holds:
+        click.echo(f"Refused to erase {counted(report.held_back, 'more old event')}, because:")
+    for hold in report.holds[:_HOLDS_SHOWN]:
+        click.echo(f"  {_HOLDS[hold.kind].format(text(hold.name))}")
+    if len(report.holds) > _HOLDS_SHOWN:
+        click.echo(f"  and {len(report.holds) - _HOLDS_SHOWN:,} more, which --json lists")

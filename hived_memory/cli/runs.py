@@ -1,0 +1,276 @@
+"""`hived-memory run ...`"""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from hived_memory.cli import EXIT_REFUSED, options
+from hived_memory.errors import NotFoundError
+
+if TYPE_CHECKING:
+    from hived_memory.keeper.operator import Operator
+
+T = TypeVar("T")
+
+_RETRY_FOR = 2.0  # Somebody is waiting, and the exit code tells a script to try again.
+_DURATION = re.compile(r"([0-9]{1,9}) *([smhdw])")
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+_uid = click.argument("uid")
+_yes = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+
+
+@click.group()
+def run() -> None:
+    """Read, close and purge Runs. UID is a Run's metadata.uid."""
+
+
+def _common(command: options.Command) -> options.Command:
+    colony = click.option(
+        "--colony",
+        "-c",
+        metavar="NAME",
+        required=True,
+        envvar="HIVED_MEMORY_COLONY",
+        help="[env: HIVED_MEMORY_COLONY]",
+    )
+    return colony(options.as_json(options.settings(command)))
+
+
+class _Console:
+    """One command's Operator, and how its results are printed."""
+
+    def __init__(self, as_json: bool, **settings: Any) -> None:
+        from hived_memory.cli import output, run_views
+        from hived_memory.keeper.issuer import Issuer
+
+        self.output, self.views = output, run_views
+        self.as_json = as_json
+        self._issuer = Issuer(**settings)
+
+    @contextmanager
+    def working(self) -> Iterator["Operator"]:
+        """Shows progress, so nothing may be printed inside it."""
+        from hived_memory.keeper.operator import Operator
+
+        with self.output.progress() as progress:
+            yield Operator(self._issuer, progress=progress, retry_for=_RETRY_FOR)
+
+    def patient_operator(self) -> "Operator":
+        from hived_memory.keeper.operator import Operator
+
+        return Operator(self._issuer)
+
+    def print(self, result: T, view: Callable[[T], None]) -> None:
+        (self.output.print_json if self.as_json else view)(result)
+
+
+def _step_or_ref(text: str) -> int | str:
+    return int(text) if re.fullmatch("[0-9]{1,19}", text.strip()) else text
+
+
+def _ago(_: click.Context, __: click.Parameter, text: str) -> datetime:
+    if not (match := _DURATION.fullmatch(text.strip())):
+        raise click.BadParameter("must be a number and one of s, m, h, d or w, such as 30d")
+    try:
+        return datetime.now(UTC) - timedelta(**{_UNITS[match[2]]: int(match[1])})
+    except OverflowError:
+        raise click.BadParameter("reaches back past the year 1") from None
+
+
+@run.command("list")
+@click.option(
+    "--status", type=click.Choice(["open", "closed", "purged", "damaged"]), help="Only these."
+)
+@_common
+def list_(colony: str, status: str | None, **given: Any) -> None:
+    """List a Colony's Runs, the latest written first."""
+    console = _Console(**given)
+    with console.working() as operator:
+        listed = [each for each in operator.runs(colony) if status in (None, each.status)]
+    console.print(listed, console.views.runs)
+
+
+@run.command()
+@_uid
+@_common
+def show(colony: str, uid: str, **given: Any) -> None:
+    """Show a Run's attempts, step, sizes and outbox."""
+    console = _Console(**given)
+    with console.working() as operator:
+        details = operator.show(colony, uid)
+    console.print(details, console.views.details)
+
+
+@run.command()
+@_uid
+@click.option("--follow", "-f", is_flag=True, help="Go on printing until the Run is closed.")
+@click.option("--wait", is_flag=True, help="Follow a Run that has not started yet.")
+@click.option("--after", type=click.IntRange(min=0), default=0, metavar="SEQ", help="Start here.")
+@click.option("--last", "-n", type=click.IntRange(min=0), metavar="N", help="Only the latest N.")
+@click.option("--type", "types", metavar="TYPE", multiple=True, help="Only this; repeatable.")
+@_common
+def transcript(
+    colony: str,
+    uid: str,
+    follow: bool,
+    wait: bool,
+    after: int,
+    last: int | None,
+    types: tuple[str, ...],
+    **given: Any,
+) -> None:
+    """Print a Run's events, one to a line."""
+    console = _Console(**given)
+    entries, read_up_to = [], 0
+    try:
+        with console.working() as operator:
+            if follow or wait:
+                read_up_to = operator.info(colony, uid).events
+            entries = operator.transcript(colony, uid, after=after, last=last, types=types or None)
+    except NotFoundError:
+        if not wait:
+            raise
+
+    def print_entry(entry: Any) -> None:
+        if console.as_json:
+            console.output.print_json(entry, indent=None)
+        else:
+            console.views.entry(entry)
+
+    for entry in entries:
+        print_entry(entry)
+    if follow or wait:
+        after = max(after, read_up_to, *(entry.seq for entry in entries[-1:]))
+        for entry in console.patient_operator().follow(
+            colony, uid, after=after, types=types or None, missing_ok=True
+        ):
+            print_entry(entry)
+
+
+@run.command()
+@_uid
+@_common
+def checkpoints(colony: str, uid: str, **given: Any) -> None:
+    """List the steps that a Run has committed."""
+    console = _Console(**given)
+    with console.working() as operator:
+        listed = operator.checkpoints(colony, uid)
+    console.print(listed, console.views.checkpoints)
+
+
+@run.command()
+@_uid
+@click.argument("step", type=_step_or_ref, required=False)
+@_common
+def state(colony: str, uid: str, step: int | str | None, **given: Any) -> None:
+    """Print a Run's state at a step or ref, or its latest."""
+    console = _Console(**given)
+    with console.working() as operator:
+        checkpoint = operator.state(colony, uid, step)
+    console.print(checkpoint, lambda it: click.echo(console.output.value(it.state, indent=2)))
+
+
+@run.command()
+@_uid
+@click.argument("before", type=_step_or_ref)
+@click.argument("after", type=_step_or_ref, required=False)
+@_common
+def diff(colony: str, uid: str, before: int | str, after: int | str | None, **given: Any) -> None:
+    """Show how the state changed between two steps.
+
+    Each is a step or a ref. AFTER is the latest by default.
+    """
+    console = _Console(**given)
+    with console.working() as operator:
+        changes = operator.diff(colony, uid, before, after)
+    console.print(changes, console.views.changes)
+
+
+@run.command()
+@_uid
+@click.option("--missing-ok", is_flag=True, help="Fence it even if it has not written yet.")
+@_common
+def close(colony: str, uid: str, missing_ok: bool, **given: Any) -> None:
+    """Fence a Run for good, and ship its outbox.
+
+    No attempt can resume it or commit afterwards. Its memory stays readable.
+    """
+    console = _Console(**given)
+    try:
+        with console.working() as operator:
+            closed = operator.close(colony, uid, missing_ok=missing_ok)
+    except NotFoundError as error:
+        raise NotFoundError(f"{error}. If it has not written yet, pass --missing-ok") from None
+    console.print(closed, lambda it: click.echo(console.views.summary(it)))
+
+
+@run.command()
+@_uid
+@_yes
+@_common
+def purge(colony: str, uid: str, yes: bool, **given: Any) -> None:
+    """Close a Run and erase its memory.
+
+    Says what mindD could not erase. It is safe to repeat.
+    """
+    console = _Console(**given)
+    with console.working() as operator:
+        found = operator.info(colony, uid)
+    if not yes:
+        _confirm(f"{console.views.summary(found)} Erase its memory for good?")
+    with console.working() as operator:
+        report = operator.purge(colony, uid)
+    console.print(report, lambda it: console.views.purged(it, was_open=found.status == "open"))
+
+
+@run.command()
+@click.option(
+    "--keep", "since", metavar="DURATION", required=True, callback=_ago, help="Such as 30d or 12h."
+)
+@click.option("--shared", is_flag=True, help="Also erase old events of shared logs and mailboxes.")
+@click.option("--foreign", is_flag=True, help="Also erase old events of other mindD clients.")
+@click.option("--dry-run", is_flag=True, help="Only say what would happen.")
+@_yes
+@_common
+def retain(
+    colony: str,
+    since: datetime,
+    shared: bool,
+    foreign: bool,
+    dry_run: bool,
+    yes: bool,
+    **given: Any,
+) -> None:
+    """Erase the old transcripts and logs of closed Runs.
+
+    mindD erases a Colony's events oldest first, so this stops at the first that must stay, such
+    as an open Run's. It then says why, and exits with 1.
+    """
+    console = _Console(**given)
+
+    def cut(*, dry_run: bool) -> Any:
+        with console.working() as operator:
+            return operator.retain(
+                colony, since=since, shared=shared, foreign=foreign, dry_run=dry_run
+            )
+
+    report = cut(dry_run=dry_run or not yes)
+    if report.erased and not (dry_run or yes):
+        events = console.output.counted(report.erased, "event")
+        _confirm(f"Erase {events} from before {console.output.time(since)} for good?")
+        report = cut(dry_run=False)
+    console.print(report, lambda it: console.views.retained(it, dry_run=dry_run))
+    if report.holds:
+        raise click.exceptions.Exit(EXIT_REFUSED)
+
+
+def _confirm(question: str) -> None:
+    try:
+        click.confirm(question, abort=True, err=True)
+    except click.Abort:
+        raise click.ClickException("nothing was erased; answer y, or pass --yes") from None

@@ -1,0 +1,55 @@
+"""The clients that the Keeper's own work goes through."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+from hived_memory.clients.artifact import ArtifactClient
+from hived_memory.clients.connection import Connection, Minted
+from hived_memory.clients.episodic import EpisodicClient
+from hived_memory.clients.kv import KVClient
+from hived_memory.clients.lease import LeaseClient
+from hived_memory.clients.runtime import Threads, run_blocking
+from hived_memory.clients.semantic import SemanticClient
+from hived_memory.errors import ConfigError, HivedMemoryError
+
+Progress: TypeAlias = Callable[[str, int], None]
+"""Told what long work is counting, such as "keys deleted", and how many so far."""
+
+
+class Clients:
+    """A blocking client for each block, all under one token. Leaving its `with` hangs up."""
+
+    def __init__(
+        self,
+        endpoint: str,
+        mint: Callable[[], str],
+        namespaces: Mapping[str, tuple[str, ...]],
+        **options: Any,
+    ) -> None:
+        self.connection = connection = Connection(endpoint, Minted(mint), Threads(), **options)
+        self.kv = KVClient(connection, namespaces["kv"][0])
+        self.episodic = EpisodicClient(connection, namespaces["episodic"][0])
+        self.semantic = SemanticClient(connection, namespaces["semantic"][0])
+        self.artifact = ArtifactClient(connection, namespaces["artifact"][0])
+        self.lease = LeaseClient(connection, namespaces["lease"][0])
+
+    def __enter__(self) -> "Clients":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        run_blocking(self.connection.close())
+
+
+def is_missing_namespace(error: HivedMemoryError) -> bool:
+    return isinstance(error, ConfigError) and error.status == "NOT_FOUND"
+
+
+@contextmanager
+def if_configured() -> Iterator[None]:
+    """Skip the rest of the block if the server has no such namespace."""
+    try:
+        yield
+    except ConfigError as error:
+        if not is_missing_namespace(error):
+            raise

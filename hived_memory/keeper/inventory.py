@@ -1,0 +1,187 @@
+"""What a Colony's Runs have stored. Nothing here writes.
+
+Bare mindD clips no listing to a token's prefixes, so every one is tested here as well.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from hived_memory import mapping
+from hived_memory._wire import episodic, semantic
+from hived_memory.clients.kv import KVClient
+from hived_memory.errors import DataLossError
+from hived_memory.journal import head as heads
+from hived_memory.journal import records
+from hived_memory.journal.events import time_of
+from hived_memory.journal.head import Found
+from hived_memory.keeper.access import Clients, Progress, if_configured
+from hived_memory.mapping import Scope
+
+_HEADS_AT_ONCE = 200
+
+
+@dataclass(frozen=True, slots=True)
+class RunInfo:
+    uid: str
+    agent: str = ""
+    status: Literal["open", "closed", "purged", "damaged"] = "open"
+    """Open until an operator closes it, whatever phase hiveD has it in."""
+    attempt: int = 0
+    step: int = 0
+    state_bytes: int = 0
+    events: int = 0
+    unshipped_events: int = 0
+    """Committed, but not yet known to have reached the episodic block."""
+    unshipped_checkpoints: int = 0
+    updated_at: datetime | None = None
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether its journal will never be written to again."""
+        unshipped = self.unshipped_events or self.unshipped_checkpoints
+        return self.status in ("closed", "purged") and not unshipped
+
+
+class Attempt(NamedTuple):
+    attempt: int
+    from_step: int
+    resumed_at: datetime
+
+
+class Usage(NamedTuple):
+    records: int
+    bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class RunDetails:
+    run: RunInfo
+    ref: str
+    """Of the latest checkpoint; empty before the first."""
+    attempts: tuple[Attempt, ...]
+    """The latest few calls of `resume()`."""
+    usage: dict[str, Usage]
+    """Of the journal, transcript, kv and artifacts."""
+
+
+def summarize(uid: str, head: records.Head) -> RunInfo:
+    return RunInfo(
+        uid,
+        head.agent,
+        "purged" if head.purged else "closed" if head.closed else "open",
+        attempt=head.attempt,
+        step=head.step,
+        state_bytes=head.size,
+        events=head.events,
+        unshipped_events=head.events - head.shipped,
+        unshipped_checkpoints=len(head.checkpoints),
+        updated_at=time_of(head.time) if head.time else None,
+    )
+
+
+async def runs(kv: KVClient, progress: Progress) -> dict[Scope, RunInfo]:
+    """Every Run that has a journal or a kv key."""
+    found: dict[Scope, RunInfo] = {}
+    head_keys: defaultdict[Scope, list[str]] = defaultdict(list)
+    # One walk: on Postgres each further Scan would sort all of the Colony's keys again.
+    seen = 0
+    async for item in kv.walk(mapping.ALL_RUNS, values=False):
+        progress("keys read", seen := seen + 1)
+        if scope := mapping.run_of_head(item.key):
+            head_keys[scope].append(item.key)
+        if (author := mapping.author_of(item.metadata)) and author.run:
+            scope = Scope.of_run(author.run)
+            if scope not in found and item.key.startswith(scope.prefix):
+                found[scope] = RunInfo(author.run, author.agent)
+
+    scopes = list(head_keys)
+    for start in range(0, len(scopes), _HEADS_AT_ONCE):
+        batch = scopes[start : start + _HEADS_AT_ONCE]
+        items = await kv.multi_get([head_keys[scope][0] for scope in batch])
+        values = {item.key: item.value for item in items}
+        for scope in batch:
+            known = found.get(scope) or RunInfo(scope.mark.removeprefix(mapping.ALL_RUNS))
+            first, *rivals = head_keys[scope]
+            try:
+                if first in values and not rivals:
+                    found[scope] = summarize(known.uid, records.HEAD.unseal(values[first]))
+                elif journal := await heads.find(kv, scope):
+                    found[scope] = summarize(known.uid, journal.head)
+            except DataLossError:
+                found[scope] = RunInfo(known.uid, known.agent, "damaged")
+        progress("Runs read", start + len(batch))
+    return found
+
+
+async def details(
+    clients: Clients, run: RunInfo, journal: Found | None, progress: Progress
+) -> RunDetails:
+    scope = Scope.of_run(run.uid)
+    counts, sizes = Counter[str](), Counter[str]()
+
+    def count(part: str, size: int) -> None:
+        counts[part] += 1
+        sizes[part] += size
+        progress("records measured", counts.total())
+
+    # mindD tells a value's size only by sending the value.
+    async for item in clients.kv.walk(scope.prefix, values=True):
+        count("kv" if item.key.startswith(scope.kv_prefix) else "journal", len(item.value))
+    with if_configured():
+        async for event in clients.episodic.range(scope.transcript_session):
+            count("transcript", len(event.payload))
+    with if_configured():
+        async for meta in clients.artifact.list(scope.artifact_prefix):
+            count("artifacts", meta.size)
+
+    parts = ("journal", "transcript", "kv", "artifacts")
+    takeovers = journal.head.takeovers if journal else ()
+    return RunDetails(
+        run,
+        journal.ref(run.step) if journal and run.step else "",
+        tuple(Attempt(each.attempt, each.step, time_of(each.time)) for each in takeovers),
+        {part: Usage(counts[part], sizes[part]) for part in parts},
+    )
+
+
+async def events_of(
+    clients: Clients, scope: Scope, progress: Progress
+) -> AsyncGenerator[episodic.Event, None]:
+    """The transcript and every log, tombstones included. mindD can only find them by reading on."""
+    seen = 0
+    async with aclosing(clients.episodic.range("", include_deleted=True)) as events:
+        async for event in events:
+            progress("events read", seen := seen + 1)
+            if event.session_id.startswith(scope.prefix):
+                yield event
+
+
+async def has_written(clients: Clients, scope: Scope, progress: Progress) -> bool:
+    """Whether any block holds something of this Run's."""
+
+    async def has_any(items: AsyncGenerator[object, None]) -> bool:
+        async with aclosing(items):
+            return await anext(items, None) is not None
+
+    if await has_any(clients.kv.walk(scope.prefix, values=False)):
+        return True
+    with if_configured():
+        if await has_any(clients.artifact.list(scope.artifact_prefix)):
+            return True
+    with if_configured():
+        if await has_any(events_of(clients, scope, progress)):
+            return True
+    with if_configured():
+        hits = await clients.semantic.search(
+            text="anything",  # A dense search returns the nearest record, however far it is.
+            vector=(),
+            mode=semantic.SEARCH_MODE_DENSE,
+            top_k=1,
+            filter={mapping.SCOPE_STAMP: scope.mark},
+        )
+        return any(hit.record.id.startswith(scope.prefix) for hit in hits)
+    return False

@@ -1,0 +1,230 @@
+"""What an operator does to Runs: reading, closing, purging and retention."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+from hived_memory import errors, mapping
+from hived_memory.clients.connection import DEFAULT_RETRY_FOR, DEFAULT_TIMEOUT
+from hived_memory.clients.runtime import iterate_blocking, run_blocking
+from hived_memory.clients.status import is_from_bare_mindd
+from hived_memory.journal import closing
+from hived_memory.journal import head as heads
+from hived_memory.journal.head import Found
+from hived_memory.journal.reader import Checkpoint, CheckpointInfo, Reader
+from hived_memory.keeper import difference, inventory, purge, retention
+from hived_memory.keeper.access import Clients, Progress
+from hived_memory.keeper.difference import Change
+from hived_memory.keeper.inventory import RunDetails, RunInfo
+from hived_memory.keeper.issuer import Issuer
+from hived_memory.keeper.purge import Purged
+from hived_memory.keeper.retention import Retained
+from hived_memory.mapping import Scope
+from hived_memory.types import Entry
+
+_READ_KEYS = ("kv.get", "kv.scan")
+_READ_JOURNAL = (*_READ_KEYS, "episodic.range")
+_READ_SIZES = (*_READ_JOURNAL, "artifact.list")
+_CLOSE = (*_READ_KEYS, "kv.put", "kv.delete", "episodic.append")
+
+# The guard sends nothing while it skips the events of other Runs.
+_COLONY_SCAN_TIMEOUT = 100.0
+
+
+class Operator:
+    """Reads and manages any Run of the Issuer's Hive. Every method blocks.
+
+    Each call has a short token of its own, for just its prefixes and ops. Reading writes nothing,
+    so it never disturbs a live Drone. A uid that has stored nothing raises NotFoundError.
+    """
+
+    def __init__(
+        self,
+        issuer: Issuer,
+        *,
+        progress: Progress | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        retry_for: float = DEFAULT_RETRY_FOR,
+    ) -> None:
+        self._issuer = issuer
+        self._progress: Progress = progress or (lambda what, count: None)
+        self._timeout = timeout
+        self._retry_for = retry_for
+
+    def runs(self, colony: str) -> list[RunInfo]:
+        """Every Run with a journal or a kv key, the latest written first."""
+        with self._connect(colony, _READ_KEYS, [mapping.ALL_RUNS]) as clients:
+            runs = run_blocking(inventory.runs(clients.kv, self._progress)).values()
+        return sorted(runs, key=lambda run: -run.updated_at.timestamp() if run.updated_at else 0)
+
+    def info(self, colony: str, uid: str) -> RunInfo:
+        """Where one Run has got to."""
+        return self._find(colony, uid)[0]
+
+    def show(self, colony: str, uid: str) -> RunDetails:
+        """`info`, with the Run's attempts and sizes. It reads all that it measures."""
+        run, journal = self._find(colony, uid)
+        with self._connect(colony, _READ_SIZES, Scope.of_run(uid).prefixes) as clients:
+            return run_blocking(inventory.details(clients, run, journal, self._progress))
+
+    def transcript(
+        self,
+        colony: str,
+        uid: str,
+        *,
+        after: int = 0,
+        last: int | None = None,
+        types: Collection[str] | None = None,
+    ) -> list[Entry]:
+        """The committed events, shipped or not."""
+        with self._journal(colony, uid) as reader:
+            return run_blocking(reader.entries(after=after, last=last, types=types))
+
+    def follow(
+        self,
+        colony: str,
+        uid: str,
+        *,
+        after: int = 0,
+        types: Collection[str] | None = None,
+        missing_ok: bool = False,
+    ) -> Iterator[Entry]:
+        """Each event as it is committed, until the Run is closed. `missing_ok` awaits its start."""
+        with self._journal(colony, uid, missing_ok=missing_ok) as reader:
+            yield from iterate_blocking(reader.follow(after=after, types=types))
+
+    def checkpoints(self, colony: str, uid: str) -> list[CheckpointInfo]:
+        with self._journal(colony, uid, _READ_KEYS) as reader:
+            return run_blocking(reader.checkpoints())
+
+    def state(self, colony: str, uid: str, at: int | str | None = None) -> Checkpoint[Any]:
+        """The checkpoint at a step or a ref; by default, the latest."""
+        with self._journal(colony, uid, _READ_KEYS) as reader:
+            return run_blocking(reader.load(at, None))
+
+    def diff(
+        self, colony: str, uid: str, before: int | str, after: int | str | None = None
+    ) -> list[Change]:
+        """What changed from one step or ref to another; by default, to the latest."""
+        with self._journal(colony, uid, _READ_KEYS) as reader:
+            old, new = (run_blocking(reader.load(at, None)).state for at in (before, after))
+        return list(difference.changes(old, new))
+
+    def close(self, colony: str, uid: str, *, missing_ok: bool = False) -> RunInfo:
+        """Fence every attempt for good, and ship the outbox. Can be repeated.
+
+        `missing_ok` also fences a Run that has not written yet, such as one that was cancelled
+        while its Cell was starting.
+        """
+        if not missing_ok and (run := self.info(colony, uid)).is_settled:
+            return run
+        with self._connect(colony, _CLOSE, [Scope.of_run(uid).prefix]) as clients:
+            closed = run_blocking(closing.close(clients.kv, clients.episodic, uid))
+        return inventory.summarize(uid, closed.head)
+
+    def purge(self, colony: str, uid: str) -> Purged:
+        """Close the Run and erase its own memory, but not what it shared. Can be repeated."""
+        self.info(colony, uid)
+        prefixes = Scope.of_run(uid).prefixes
+        with self._connect(colony, purge.OPS, prefixes, scans_colony=True) as clients:
+            return run_blocking(purge.Purge(clients, uid, self._progress).run())
+
+    def retain(
+        self,
+        colony: str,
+        *,
+        since: datetime,
+        shared: bool = False,
+        foreign: bool = False,
+        dry_run: bool = False,
+    ) -> Retained:
+        """Erase the transcripts and logs that closed Runs stored before `since`.
+
+        The cut ends at the first event of an open Run; and of a shared log or mailbox, or of
+        another mindD client, unless `shared` or `foreign` gives those up. See the result's `holds`.
+        """
+        if not isinstance(since, datetime) or since.utcoffset() is None:
+            raise errors.InvalidInputError("since= must be a datetime with a time zone")
+        ops = retention.OPS + (() if dry_run else retention.CUTTING_OPS)
+        with self._connect(colony, ops, retention.PREFIXES, scans_colony=True) as clients:
+            cut = retention.retain(
+                clients,
+                since,
+                shared=shared,
+                foreign=foreign,
+                dry_run=dry_run,
+                progress=self._progress,
+            )
+            return run_blocking(cut)
+
+    def _find(self, colony: str, uid: str) -> tuple[RunInfo, Found | None]:
+        scope = Scope.of_run(uid)
+        with self._connect(colony, _READ_KEYS, [scope.prefix]) as clients:
+            if journal := run_blocking(heads.find(clients.kv, scope)):
+                return inventory.summarize(uid, journal.head), journal
+        ops = (*_READ_SIZES, "semantic.search")
+        with self._connect(colony, ops, scope.prefixes, scans_colony=True) as clients:
+            if run_blocking(inventory.has_written(clients, scope, self._progress)):
+                return RunInfo(uid), None
+        raise _not_found(colony, uid, "has stored nothing")
+
+    @contextmanager
+    def _journal(
+        self,
+        colony: str,
+        uid: str,
+        ops: Collection[str] = _READ_JOURNAL,
+        *,
+        missing_ok: bool = False,
+    ) -> Iterator[Reader]:
+        scope = Scope.of_run(uid)
+        with self._connect(colony, ops, [scope.prefix]) as clients:
+            reader = Reader(clients.kv, clients.episodic, scope)
+            if not missing_ok and not run_blocking(reader.head()):
+                raise _not_found(colony, uid, "has no journal")
+            yield reader
+
+    @contextmanager
+    def _connect(
+        self,
+        colony: str,
+        ops: Collection[str],
+        prefixes: Collection[str],
+        *,
+        scans_colony: bool = False,
+    ) -> Iterator[Clients]:
+        issuer = self._issuer
+        namespaces = issuer.namespaces_of(colony)
+        in_use = {block: names[:1] for block, names in namespaces.items()}
+        claims = mapping.operator_claims(colony, namespaces=in_use, ops=ops, prefixes=prefixes)
+        issuer.require_isolation(colony)
+        try:
+            with Clients(
+                issuer.endpoint,
+                lambda: issuer.operator_token(claims),
+                namespaces,
+                tls=issuer.tls,
+                timeout=max(self._timeout, _COLONY_SCAN_TIMEOUT if scans_colony else 0),
+                retry_for=self._retry_for,
+            ) as clients:
+                yield clients
+        except errors.TokenError as error:  # It was fresh, so another would be refused too.
+            if issuer.isolation == "run" and is_from_bare_mindd(error):
+                raise errors.IsolationError(
+                    f"{issuer.endpoint} is mindD itself; connect to the guard in front of it, or "
+                    'use isolation "colony" if there is none',
+                    status=error.status,
+                ) from None
+            raise errors.ConfigError(
+                f"{issuer.endpoint} refuses the Keeper's token ({error}); "
+                "`hived-memory doctor` says what to change",
+                status=error.status,
+            ) from None
+
+
+def _not_found(colony: str, uid: str, lack: str) -> errors.NotFoundError:
+    return errors.NotFoundError(
+        f"Run {uid!r:.80} {lack} in Colony {colony!r}; check the Colony, and that this is the "
+        "Run's metadata.uid rather than its name"
+    )

@@ -1,0 +1,118 @@
+"""Erasing one Run's memory, as far as mindD allows."""
+
+import secrets
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from hived_memory import mapping
+from hived_memory.errors import ConfigError, PermissionDeniedError
+from hived_memory.journal import closing
+from hived_memory.keeper import inventory
+from hived_memory.keeper.access import Clients, Progress, is_missing_namespace
+from hived_memory.mapping import Scope
+
+OPS = (
+    *("kv.get", "kv.scan", "kv.put", "kv.delete"),
+    *("episodic.range", "episodic.append"),
+    "semantic.expire",
+    *("artifact.list", "artifact.delete"),
+)
+
+_AT_ONCE = 1000
+_MARKER_TYPE = "hived.purged"
+_MARKER_STAMP = "hived-purge"
+
+
+@dataclass(frozen=True, slots=True)
+class Purged:
+    """What one purge did, and what is left."""
+
+    journal_records: int = 0
+    kv_keys: int = 0
+    knowledge_records: int = 0
+    artifacts: int = 0
+    events_tombstoned: int = 0
+    events_not_erased: int = 0
+    """All of the Run's tombstones. mindD keeps their payloads until retention reaches them."""
+    absent_blocks: tuple[str, ...] = ()
+    """The blocks whose namespace the server does not have."""
+
+
+class Purge:
+    def __init__(self, clients: Clients, uid: str, progress: Progress) -> None:
+        self._clients = clients
+        self._uid = uid
+        self._scope = Scope.of_run(uid)
+        self._progress = progress
+        self._counts = Counter[str]()
+
+    async def run(self) -> Purged:
+        # First, so that no attempt or reader meets a head whose history is half gone.
+        await closing.mark_purged(self._clients.kv, self._uid)
+        erasers = {
+            "kv": self._erase_keys,
+            "semantic": self._erase_knowledge,
+            "artifact": self._erase_artifacts,
+            "episodic": self._tombstone_events,
+        }
+        absent, refusals = [], []
+        for block, erase in erasers.items():
+            try:
+                await erase()
+            except PermissionDeniedError as error:
+                refusals.append(f"{block} ({error})")
+            except ConfigError as error:
+                if not is_missing_namespace(error):
+                    raise
+                absent.append(block)
+        if refusals:
+            raise PermissionDeniedError(
+                f"Run {self._uid!r} is purged except in {' and '.join(refusals)}; allow that in "
+                "the server's policy, and purge again",
+                status="PERMISSION_DENIED",
+            )
+        return Purged(**self._counts, absent_blocks=tuple(absent))
+
+    def _count(self, what: str, more: int) -> None:
+        self._counts[what] += more
+        self._progress(what.replace("_", " "), self._counts[what])
+
+    async def _erase_keys(self) -> None:
+        kv, scope = self._clients.kv, self._scope
+        for key in [item.key async for item in kv.walk(scope.prefix, values=False)]:
+            if key.startswith(scope.prefix) and not key.startswith(scope.head_prefix):
+                await kv.delete(key)
+                self._count("kv_keys" if key.startswith(scope.kv_prefix) else "journal_records", 1)
+
+    async def _erase_knowledge(self) -> None:
+        stamped = {mapping.SCOPE_STAMP: self._scope.mark}
+        while erased := await self._clients.semantic.expire(stamped, max_rows=_AT_ONCE):
+            self._count("knowledge_records", erased)
+
+    async def _erase_artifacts(self) -> None:
+        artifacts = self._clients.artifact
+        async for meta in artifacts.list(self._scope.artifact_prefix):
+            await artifacts.delete(meta.id)
+            self._count("artifacts", 1)
+
+    async def _tombstone_events(self) -> None:
+        """The only way to hide one session's events is an empty event that supersedes them."""
+        live: defaultdict[str, list[str]] = defaultdict(list)
+        async for event in inventory.events_of(self._clients, self._scope, self._progress):
+            if _MARKER_STAMP in event.metadata and not event.payload:
+                continue
+            self._counts["events_not_erased"] += 1
+            if not event.HasField("deleted_at"):
+                live[event.session_id].append(event.id)
+        for session, ids in live.items():
+            for start in range(0, len(ids), _AT_ONCE):
+                batch = ids[start : start + _AT_ONCE]
+                await self._clients.episodic.append(
+                    session,
+                    _MARKER_TYPE,
+                    b"",
+                    {mapping.SCOPE_STAMP: self._scope.mark, _MARKER_STAMP: "1"},
+                    dedup_key=mapping.dedup_key(session, secrets.token_hex(12)),
+                    supersedes=batch,
+                )
+                self._count("events_tombstoned", len(batch))

@@ -1,0 +1,143 @@
+"""Erasing a Colony's old events.
+
+mindD's Expire has no session filter: it erases everything in the namespace before a cursor. So
+the events are read first, and the cut ends at the first one that nobody asked to lose.
+
+The guard hides the events of other mindD clients, but cursors leave no gaps, so a gap is such an
+event or one that was erased. Each cut is noted in the namespace, to tell the two apart later.
+"""
+
+import secrets
+from bisect import bisect_right
+from collections.abc import Mapping
+from contextlib import aclosing
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+from hived_memory import mapping
+from hived_memory._wire import episodic
+from hived_memory.keeper import inventory
+from hived_memory.keeper.access import Clients, Progress
+from hived_memory.keeper.inventory import RunInfo
+from hived_memory.mapping import Scope
+from hived_memory.types import Run
+
+OPS = ("kv.get", "kv.scan", "episodic.range")
+CUTTING_OPS = ("episodic.append", "episodic.expire")
+
+_SHARED_ROOTS = tuple(
+    "".join(Scope.shared(name, Run("any", "any", "any", session="any")).prefix.partition("/")[:2])
+    for name in ("session", "agent", "colony/any")
+)
+PREFIXES = (mapping.ALL_RUNS, *_SHARED_ROOTS)
+
+_NOTES = Scope.of_run("hived-retention").log_session("cuts")
+_NOTE_TYPE = "hived.retention.v1"
+_THROUGH_STAMP = "hived-through"
+_AT_ONCE = 5000
+
+
+class Hold(NamedTuple):
+    """Something with old events that retention will not cut into."""
+
+    kind: Literal["open", "unshipped", "shared", "foreign"]
+    """An open Run; a closed one with an outbox; a shared scope; or another mindD client."""
+    name: str
+    """The Run's uid, or the shared log or mailbox."""
+
+
+_FOREIGN = Hold("foreign", "")
+
+
+@dataclass(frozen=True, slots=True)
+class Retained:
+    erased: int
+    """How many events were erased or, in a dry run, would be."""
+    held_back: int
+    """Events that are old enough, but lie at or behind a hold."""
+    holds: tuple[Hold, ...]
+    """Oldest first."""
+
+
+class _Owners:
+    """Says what, if anything, holds an event."""
+
+    def __init__(self, runs: Mapping[Scope, RunInfo], *, shared: bool, foreign: bool) -> None:
+        self._shared, self.foreign = shared, None if foreign else _FOREIGN
+        self._scopes = sorted(runs)
+        self._holds = {
+            scope: Hold("unshipped" if run.status == "closed" else "open", run.uid)
+            for scope, run in runs.items()
+            if not run.is_settled
+        }
+        self._mailboxes = {
+            Scope("").mailbox_session(hold.name): hold for hold in self._holds.values()
+        }
+
+    def hold_on(self, event: episodic.Event) -> Hold | None:
+        session, author = event.session_id, mapping.author_of(event.metadata)
+        if session == _NOTES:
+            return None
+        writer = Scope.of_run(author.run) if author and author.run else None
+        if session.startswith(mapping.ALL_RUNS):
+            place = bisect_right(self._scopes, Scope(session))
+            if place and session.startswith((scope := self._scopes[place - 1]).prefix):
+                return self._holds.get(scope)
+            if author and writer and session.startswith(writer.prefix):
+                return Hold("open", author.run)  # It has only logs, and has never been closed.
+        elif writer and session.startswith(_SHARED_ROOTS):
+            if not self._shared:
+                return Hold("shared", session)
+            # An open Run may not have read its mail, and needs its event ids to append again.
+            within = session.removeprefix(f"{event.metadata.get(mapping.SCOPE_STAMP)}/")
+            return self._holds.get(writer) or self._mailboxes.get(within)
+        return self.foreign
+
+
+async def retain(
+    clients: Clients,
+    since: datetime,
+    *,
+    shared: bool,
+    foreign: bool,
+    dry_run: bool,
+    progress: Progress,
+) -> Retained:
+    # Heads first: a Run that is settled now stays so, and any other is held.
+    owners = _Owners(await inventory.runs(clients.kv, progress), shared=shared, foreign=foreign)
+    noted = [note.metadata.get(_THROUGH_STAMP, "") async for note in clients.episodic.range(_NOTES)]
+    accounted_for = max(map(int, filter(str.isdecimal, noted)), default=0)
+
+    holds: dict[Hold, None] = {}
+    through = erasable = held_back = 0
+    async with aclosing(clients.episodic.range("", include_deleted=True)) as events:
+        async for event in events:
+            if event.timestamp.ToDatetime(UTC) >= since:
+                break
+            if event.cursor > accounted_for + 1 and owners.foreign:
+                holds[owners.foreign] = None
+            accounted_for = max(accounted_for, event.cursor)
+            if hold := owners.hold_on(event):
+                holds[hold] = None
+            if event.session_id == _NOTES:
+                continue
+            if holds:
+                held_back += 1
+            else:
+                through, erasable = event.cursor, erasable + 1
+            progress("old events read", erasable + held_back)
+
+    if erasable and not dry_run:
+        await _cut(clients, through, progress)
+    return Retained(erasable, held_back, tuple(holds) if held_back else ())
+
+
+async def _cut(clients: Clients, through: int, progress: Progress) -> None:
+    # Noted first, so that a cut that is interrupted leaves no gap unexplained.
+    key = mapping.dedup_key(_NOTES, secrets.token_hex(12))
+    note = {_THROUGH_STAMP: str(through)}
+    await clients.episodic.append(_NOTES, _NOTE_TYPE, b"", note, dedup_key=key)
+    erased = 0
+    while more := await clients.episodic.expire(before_cursor=through + 1, max_rows=_AT_ONCE):
+        progress("events erased", erased := erased + more)
