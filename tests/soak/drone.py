@@ -2,6 +2,7 @@
 
 import inspect
 import random
+import threading
 import time
 import traceback
 from itertools import count
@@ -16,6 +17,7 @@ from tests.soak.plan import LEAST_STEPS
 _WINDOW = 12
 _IMPATIENT = {"timeout": 2, "retry_for": 0.1}  # So that outages leave commits in doubt.
 _SNOOP_EVERY = 25
+_snooping = threading.Lock()  # One Drone of a Cell at a time: some probes walk the whole Colony.
 
 
 class Start(msgspec.Struct, tag=True):
@@ -138,12 +140,12 @@ class Drone:
 
     async def _snoop(self):
         endpoint, beat = self._start.bootstrap["manifest"]["memory"]["endpoint"], self.heartbeat
-        if not beat.sibling:
-            return
-        seen = await self._runtime.offload(
-            lambda: snooping.snoop(endpoint, beat.token, self._memory.run.uid, beat.sibling)
-        )
-        self._record(ledger.Snooped, seen)
+        if beat.sibling and _snooping.acquire(blocking=False):
+            seen = await self._runtime.offload(
+                lambda: snooping.snoop(endpoint, beat.token, self._memory.run.uid, beat.sibling)
+            )
+            _snooping.release()
+            self._record(ledger.Snooped, seen)
 
     async def _pause(self):
         # One pause in four is none, so that commits also meet an outbox that is still full.
