@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
+from itertools import takewhile
+from operator import eq
 from typing import Any, Literal, TypeAlias
 
 from hived_memory.journal.state import encode
@@ -47,17 +49,24 @@ def _in_dicts(before: dict[Any, Any], after: dict[Any, Any], path: Path) -> Iter
 
 def _in_lists(before: Sequence[Any], after: Sequence[Any], path: Path) -> Iterator[Change]:
     """Items are lined up first, so dropping the oldest message is one change, not one each."""
-    old, new = [*map(encode, before)], [*map(encode, after)]
-    for tag, old_start, old_end, new_start, new_end in SequenceMatcher(
-        None, old, new
-    ).get_opcodes():
-        if tag == "equal":
-            continue
-        paired = min(old_end - old_start, new_end - new_start)
-        for offset in range(paired):
-            index = new_start + offset
-            yield from changes(before[old_start + offset], after[index], (*path, index))
-        for index in range(old_start + paired, old_end):
+    for old, new in _unmatched([*map(encode, before)], [*map(encode, after)]):
+        for old_index, index in zip(old, new, strict=False):
+            yield from changes(before[old_index], after[index], (*path, index))
+        for index in old[len(new) :]:
             yield Change("removed", (*path, index), before=before[index])
-        for index in range(new_start + paired, new_end):
+        for index in new[len(old) :]:
             yield Change("added", (*path, index), after=after[index])
+
+
+def _unmatched(old: list[bytes], new: list[bytes]) -> Iterator[tuple[range, range]]:
+    # The equal ends go first: to stay quick, the matcher ignores items that recur often.
+    start = _equal_count(old, new)
+    end = _equal_count(old[start:][::-1], new[start:][::-1])
+    matcher = SequenceMatcher(None, old[start : len(old) - end], new[start : len(new) - end])
+    for tag, old_from, old_to, new_from, new_to in matcher.get_opcodes():
+        if tag != "equal":
+            yield range(start + old_from, start + old_to), range(start + new_from, start + new_to)
+
+
+def _equal_count(old: list[bytes], new: list[bytes]) -> int:
+    return sum(takewhile(bool, map(eq, old, new)))
