@@ -1,9 +1,11 @@
 """`hived-memory run ...`"""
 
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from io import TextIOWrapper
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -27,6 +29,8 @@ _yes = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 @click.group()
 def run() -> None:
     """Read, close and purge Runs. UID is a Run's metadata.uid."""
+    if isinstance(sys.stdout, TextIOWrapper):  # Users' text may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _common(command: options.Command) -> options.Command:

@@ -7,8 +7,10 @@ import sys
 from contextlib import suppress
 
 import pytest
+from click.testing import CliRunner
 
 from hived_memory import Event, Operator, Run, RunMemory
+from hived_memory.cli import main
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J\x9b31m\r\u202e[bold red]é[/]\nforged line"
 OUR_STYLES = re.compile(r"\x1b\[[0-9]{1,2}m")
@@ -103,6 +105,13 @@ def test_users_text_is_printed_as_text(command, work, form):
         assert all(line.isprintable() for line in printed.split("\n"))
         assert "\nforged" not in printed
         assert "[bold red]" in printed
+
+
+def test_text_that_the_terminal_cannot_encode_is_escaped(server, colony, work):
+    work("\N{HONEYBEE}")
+    arguments = ["run", "state", "u1", "--colony", colony]
+    result = CliRunner("latin-1").invoke(main, arguments, env=server.environment)
+    assert result.stdout == '"\\U0001f41d"\n'
 
 
 def test_close_needs_telling_that_a_run_has_not_written(command):
