@@ -102,9 +102,10 @@ class _Doctor:
     def examine(self) -> Report:
         self._check_own_key()
         if self._check_reachable():
-            is_trusted = self._check_trusted()
+            answer = self._read("kv", retries=False) if self._key else None
+            is_trusted = self._check_trusted(answer)
             self._check_development_key()
-            if is_trusted and self._check_upstream():
+            if is_trusted and self._check_upstream(str(answer)):
                 self._check_namespaces()
                 self._check_runs_apart(self._check_tenants_apart())
                 self._check_durable()
@@ -143,7 +144,9 @@ class _Doctor:
             _TENANT, namespaces=self._namespaces, ops=ops, prefixes=prefixes or self._scope.prefixes
         )
 
-    def _read(self, block: str, key: SigningKey | None = None) -> HivedMemoryError | None:
+    def _read(
+        self, block: str, key: SigningKey | None = None, *, retries: bool = True
+    ) -> HivedMemoryError | None:
         """Look for something that is not there, and return the error if that fails."""
         scope = self._scope
         reads: dict[str, tuple[str, Callable[[Clients], Awaitable[object]]]] = {
@@ -172,6 +175,8 @@ class _Doctor:
 
         try:
             with self._connect(self._claims([op]), key) as clients:
+                if not retries:
+                    clients.connection.retry_for = 0
                 run_blocking(attempt())
         except HivedMemoryError as error:
             return error
@@ -208,11 +213,14 @@ class _Doctor:
             return ("trust-here",)
         return _USE_THE_GUARD if self._settings.isolation == "run" else ("trust", "restart")
 
-    def _check_trusted(self) -> bool:
+    def _check_trusted(self, error: HivedMemoryError | None) -> bool:
         if not self._key:
             self._note("key trusted", "unchecked", "needs a key of your own", *self._trust_steps())
             return False
-        error = self._read("kv")
+        if _went_unanswered(error):
+            self._is_down = True
+            self._note("key trusted", "problem", f"cannot tell: {error}", "endpoint")
+            return False
         if not isinstance(error, TokenError):
             self._note("key trusted", "ok", "the endpoint accepts tokens that this key signs")
             return True
@@ -225,19 +233,18 @@ class _Doctor:
         return False
 
     def _check_development_key(self) -> None:
-        error = self._read("kv", SigningKey.parse(_DEVELOPMENT_SEED))
+        error = self._read("kv", SigningKey.parse(_DEVELOPMENT_SEED), retries=False)
         if isinstance(error, TokenError):
             self._note("development key", "ok", "the endpoint does not trust mindD's published key")
-        elif isinstance(error, RetryableError) and not _got_past_auth(error):
+        elif _went_unanswered(error):
             self._is_down = True
             self._note("development key", "problem", f"cannot tell: {error}", "endpoint")
         else:
             detail = "the endpoint trusts mindD's published key, so anyone can read and write all"
             self._note("development key", "problem", detail, *self._trust_steps())
 
-    def _check_upstream(self) -> bool:
+    def _check_upstream(self, reason: str) -> bool:
         """A guard serves nothing until it is content with mindD, and says why."""
-        reason = "" if self._is_mindd else str(self._read("kv") or "")
         if not reason.startswith("guard: "):
             return True
         if "tenant_isolation: true" in reason:
@@ -395,5 +402,10 @@ class _Doctor:
             self._note("durable", "unchecked", "needs the namespaces")
 
 
-def _got_past_auth(error: HivedMemoryError) -> bool:
-    return error.status in ("INTERNAL", "RESOURCE_EXHAUSTED") or str(error).startswith("guard: ")
+def _went_unanswered(error: HivedMemoryError | None) -> bool:
+    """A storage fault, a rate limit and a guard's complaint all come after the token's check."""
+    return (
+        isinstance(error, RetryableError)
+        and error.status not in ("INTERNAL", "RESOURCE_EXHAUSTED")
+        and not str(error).startswith("guard: ")
+    )

@@ -370,6 +370,21 @@ def test_a_dead_or_silent_endpoint_is_reported(scheme, listens):
     assert "problem    reachable" in printed.stdout
 
 
+def test_a_guard_whose_mindd_is_down_is_worth_trying_again(newcomer):
+    keeper, own = SigningKey.generate(), SigningKey.generate()
+    Path("guard.key").write_text(own.secret_hex)
+    with socket.socket() as dead:
+        dead.bind(("127.0.0.1", 0))
+        upstream = {
+            "endpoint": f"127.0.0.1:{dead.getsockname()[1]}",
+            "signing_key_file": "guard.key",
+        }
+        config = {"server": STOCK["server"], "auth": trusting(keeper), "upstream": upstream}
+        with Guard(Config.model_validate(config)) as guard:
+            report = diagnose(endpoint=guard.endpoint, signing_key=keeper.secret_hex)
+    assert (report.try_again, [step.id for step in report.steps]) == (True, ["upstream"])
+
+
 def test_bad_settings_are_a_finding():
     for settings in ({}, {"endpoint": "no-port"}):
         report = diagnose(**settings)
