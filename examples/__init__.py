@@ -1,0 +1,1 @@
+"""Runnable examples: `python -m examples.drone`, and so on."""
