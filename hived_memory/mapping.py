@@ -44,6 +44,7 @@ NAME_STAMP = "hived-name"
 """A user's key, id or name in full, where the stored one is only a hash of it."""
 
 ALL_RUNS = "run/"
+ALL_SHARED = ("session/", "agent/", "colony/")
 MAX_NAME_LENGTH = 65_536
 _MAX_SEGMENT = 128
 _MAX_VERBATIM_KEY = 1024  # bytes; Postgres cannot index a key much over 2,700

@@ -143,14 +143,14 @@ class Codec(Generic[T]):
             raise damaged(self._what) from None
 
     def unseal(self, stored: bytes) -> T:
-        body = memoryview(stored)[_BODY_AT:]
-        if not stored.startswith(_MAGIC) or stored[len(_HEADER) : _BODY_AT] != xxh3_64_digest(body):
-            raise damaged(self._what)
-        if not stored.startswith(_HEADER):
+        if stored.startswith(_MAGIC) and stored[: len(_HEADER)] > _HEADER:
             raise ConfigError(
                 f"{self._what} is in format {stored[len(_MAGIC)]}, and this version reads format "
                 f"{FORMAT_VERSION}; upgrade hived-memory"
             )
+        body = memoryview(stored)[_BODY_AT:]
+        if stored[:_BODY_AT] != _HEADER + xxh3_64_digest(body):
+            raise damaged(self._what)
         return self.unpack(body)
 
 

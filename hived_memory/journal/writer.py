@@ -189,7 +189,7 @@ class Writer:
         try:
             tenure.found = await heads.swap(tenure.found, head)
         except errors.StaleAttemptError as refusal:
-            self._refusal = refusal
+            self._refusal = type(refusal)(str(refusal))  # Its traceback would pin the states.
             tenure.shipper.stop()
             raise
         tenure.state = state or tenure.state

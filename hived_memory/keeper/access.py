@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from hived_memory.clients.artifact import ArtifactClient
 from hived_memory.clients.connection import Connection, Minted
@@ -34,7 +34,7 @@ class Clients:
         self.artifact = ArtifactClient(connection, namespaces["artifact"][0])
         self.lease = LeaseClient(connection, namespaces["lease"][0])
 
-    def __enter__(self) -> "Clients":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -21,16 +21,11 @@ from hived_memory.keeper import inventory
 from hived_memory.keeper.access import Clients, Progress
 from hived_memory.keeper.inventory import RunInfo
 from hived_memory.mapping import Scope
-from hived_memory.types import Run
 
 OPS = ("kv.get", "kv.scan", "episodic.range")
 CUTTING_OPS = ("episodic.append", "episodic.expire")
 
-_SHARED_ROOTS = tuple(
-    "".join(Scope.shared(name, Run("any", "any", "any", session="any")).prefix.partition("/")[:2])
-    for name in ("session", "agent", "colony/any")
-)
-PREFIXES = (mapping.ALL_RUNS, *_SHARED_ROOTS)
+PREFIXES = (mapping.ALL_RUNS, *mapping.ALL_SHARED)
 
 _NOTES = Scope.of_run("hived-retention").log_session("cuts")
 _NOTE_TYPE = "hived.retention.v1"
@@ -86,7 +81,7 @@ class _Owners:
                 return self._holds.get(scope)
             if author and writer and session.startswith(writer.prefix):
                 return Hold("open", author.run)  # It has only logs, and has never been closed.
-        elif writer and session.startswith(_SHARED_ROOTS):
+        elif writer and session.startswith(mapping.ALL_SHARED):
             if not self._shared:
                 return Hold("shared", session)
             # An open Run may not have read its mail, and needs its event ids to append again.

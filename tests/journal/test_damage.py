@@ -25,7 +25,7 @@ def memory(hive):
 
 
 def damages(value, rng):
-    at = rng.randrange(len(value))
+    at = rng.randrange(4, len(value))  # Past the format version, which has a test of its own.
     flipped = value[:at] + bytes([value[at] ^ 1 << rng.randrange(8)]) + value[at + 1 :]
     return flipped, value[:at] or b"?", value + b"\0", None
 
