@@ -1,5 +1,6 @@
 """The guard as a proxy: what it passes on, and when it refuses to serve."""
 
+import random
 import threading
 import time
 
@@ -129,6 +130,15 @@ def test_a_broken_upload_never_replaces_good_data(lab, how):
             upload.cancel() if how == "cancel" else a.channel.close()
         eventually(lambda attempt=attempt: len(outcomes) == attempt + 2)
         assert owner.download("run.a.file") == b"good"
+
+
+def test_a_download_and_its_ranges_arrive_exactly(lab):
+    a, data = lab.run(lab.guard()), random.Random(1).randbytes(1_200_000)
+    a.upload("run.a.file", data)
+    assert a.download("run.a.file") == data
+    header, *rest = a(rpcs.ARTIFACT_GET, id="run.a.file", offset=7, length=600_000)
+    assert header.header.meta.size == len(data)
+    assert b"".join(reply.chunk.data for reply in rest) == data[7:600_007]
 
 
 def test_a_stalled_reader_fills_no_buffer_and_holds_mindd_only_until_expiry(lab):

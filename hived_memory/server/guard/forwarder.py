@@ -11,6 +11,7 @@ import grpc
 from grpc import StatusCode
 
 from hived_memory import rpcs
+from hived_memory._wire import artifact
 from hived_memory.clients.endpoint import TLS, Endpoint
 from hived_memory.server.call import Call, StatusError
 from hived_memory.server.guard.tenancy import OWN_TOKEN_REFUSED
@@ -18,6 +19,7 @@ from hived_memory.server.guard.tenancy import OWN_TOKEN_REFUSED
 _Metadata: TypeAlias = list[tuple[str, str]]
 
 _WATCH_SECONDS = 3  # An open stream holds up mindD's own shutdown, so each is kept short.
+_CHUNK_BYTES = 512 * 1024
 _TRACE_HEADERS = ("traceparent", "tracestate")
 # No keepalive, because mindD hangs up on clients that ping.
 _OPTIONS = [
@@ -48,6 +50,8 @@ class Forwarder:
         metadata = [(rpcs.TOKEN_HEADER, token)]
         if "traceparent" in call.headers:
             metadata += _trace_context(call)
+        if call.rpc is rpcs.ARTIFACT_GET:
+            return _in_larger_chunks(self._stream(call, request, metadata))
         if call.rpc.streams:
             return self._stream(call, request, metadata)
         if call.rpc.uploads:
@@ -129,6 +133,29 @@ class Forwarder:
             self._on_outage()  # What comes back may be configured differently.
             return StatusError(code, "guard: mindD is unavailable; the guard's log says why")
         return StatusError(code, error.details() or "")
+
+
+def _in_larger_chunks(replies: Iterator[artifact.GetResponse]) -> Iterator[artifact.GetResponse]:
+    """mindD sends 64 KiB at a time, and a message costs far more than its bytes do."""
+    pieces: list[bytes] = []
+    size = 0
+    for reply in replies:
+        if not reply.HasField("chunk"):
+            yield reply
+            continue
+        pieces.append(reply.chunk.data)
+        size += len(pieces[-1])
+        if size >= _CHUNK_BYTES:
+            yield _joined(pieces)
+            pieces, size = [], 0
+    if pieces:
+        yield _joined(pieces)
+
+
+def _joined(pieces: list[bytes]) -> artifact.GetResponse:
+    reply = artifact.GetResponse()
+    reply.chunk.data = b"".join(pieces)
+    return reply
 
 
 def _trace_context(call: Call) -> _Metadata:
