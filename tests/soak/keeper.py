@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 import uuid
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
@@ -95,10 +96,20 @@ class Keeper:
     def attempts_in(self, cell):
         return [each for each in self.live.values() if each.cell is cell]
 
+    def has_usual_load(self, child):
+        """A Cell has not, while it stands in for a frozen one or its own Runs are away."""
+        share = self._plan.runs / CELLS
+        return (
+            child not in self.cells or abs(len(self.attempts_in(child)) - share) <= share / 10 + 1
+        )
+
     def start_attempt(self, job, cell=None):
         """The next one. Nobody tells the one before, which has to run into the fence."""
         job.run = run = replace(job.run, attempt=job.run.attempt + 1)
-        endpoint = self._random.choice(self._servers.guards).proxy.endpoint
+        load = Counter(each.endpoint for each in self.live.values())
+        endpoint = min(
+            (guard.proxy.endpoint for guard in self._servers.guards), key=load.__getitem__
+        )
         attempt = Attempt(job, run, cell or job.home, endpoint)
         self._attempts[run.uid, run.attempt] = self.live[attempt.name] = attempt
         bootstrap = self._grant(attempt).to_bootstrap() | {"checkpointRef": job.ref}

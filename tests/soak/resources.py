@@ -56,11 +56,11 @@ class Gauges:
         self._log = log
         self._samples = defaultdict(list)
 
-    async def sample(self):
+    async def sample(self, has_usual_load):
         with self._log.open("w", buffering=1) as log:
             while True:
                 for child in self._children:
-                    if child.process:
+                    if child.process and has_usual_load(child):
                         with suppress(OSError, KeyError):  # It has only just died.
                             self._samples[child.name].append(usage := usage_of(child))
                             log.write(f"{time.monotonic():.0f} {child.name} {usage}\n")

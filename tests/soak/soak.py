@@ -55,7 +55,7 @@ class Soak:
         await keeper.start()
         first = list(keeper.jobs)
         await until(lambda: all(job.ref for job in first), "every Run has a step", patience)
-        sampling = tasks.create_task(self._gauges.sample())
+        sampling = tasks.create_task(self._gauges.sample(keeper.has_usual_load))
         await self._chaos.run()
         sampling.cancel()
         keeper.is_finishing = True
