@@ -70,7 +70,8 @@ class Observer:
         rpc, level = call.rpc, WARN if code in _SERVER_FAULTS else INFO
         capability = getattr(call, "capability", None)
         if level >= self._log.level:
-            self._log.write_fields(level, self._access_fields(rpc, code, capability), latency_ns)
+            fields = self._access_fields(rpc, code, capability and _caller(capability))
+            self._log.write_fields(level, fields, latency_ns)
         if self._metrics:
             # Only a namespace that exists may become a label, or callers could mint series.
             exists = code is StatusCode.OK and not rpc.streams
@@ -89,12 +90,17 @@ class Observer:
             span.end()
 
     def _format_access_fields(
-        self, rpc: Rpc[Any, Any], code: StatusCode, capability: Capability | None
+        self, rpc: Rpc[Any, Any], code: StatusCode, caller: tuple[str, str, str, bool] | None
     ) -> str:
-        caller: dict[str, Any] = {}
-        if capability:
-            run = capability.claims.get("run", "")
-            caller = {"colony": capability.tenant, "agent": capability.agent, "run": run}
-            if capability.reach.is_operator:
-                caller["operator"] = True
-        return self._log.fields(msg="rpc", method=rpc.path, code=go_name(code), **caller)
+        who: dict[str, Any] = {}
+        if caller:
+            who["colony"], who["agent"], who["run"], is_operator = caller
+            if is_operator:
+                who["operator"] = True
+        return self._log.fields(msg="rpc", method=rpc.path, code=go_name(code), **who)
+
+
+def _caller(capability: Capability) -> tuple[str, str, str, bool]:
+    """Not the Capability itself, or the cache would keep thousands of expired tokens' claims."""
+    run = str(capability.claims.get("run", ""))
+    return capability.tenant, capability.agent, run, capability.reach.is_operator

@@ -230,3 +230,15 @@ def test_draining_finishes_open_calls_and_sends_idle_ones_away(lab):
     assert put.result().version == 1
     stopping.join(20)
     assert not stopping.is_alive()
+
+
+def test_cancelled_health_watches_never_stall_the_server(hive):
+    request = health_pb2.HealthCheckRequest()
+    with grpc.insecure_channel(hive.endpoint) as channel:
+        health = health_pb2_grpc.HealthStub(channel)
+        previous = health.Watch(request)
+        for _ in range(100):
+            current = health.Watch(request, timeout=30)
+            previous.cancel()
+            assert next(current) == health.Check(request, timeout=30)
+            previous = current

@@ -4,7 +4,6 @@ import socket
 import ssl
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -13,7 +12,7 @@ from urllib.parse import quote
 import grpc
 from google.protobuf.message import DecodeError
 from grpc import StatusCode
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc  # type: ignore[import-untyped]
+from grpc_health.v1 import health, health_pb2  # type: ignore[import-untyped]
 from grpc_reflection.v1alpha import reflection, reflection_pb2  # type: ignore[import-untyped]
 
 from hived_memory import rpcs
@@ -22,6 +21,7 @@ from hived_memory.errors import ConfigError
 from hived_memory.server import admission, config
 from hived_memory.server.call import Call, StatusError
 from hived_memory.server.listeners.common import Service, bind, check_size, dialable
+from hived_memory.server.listeners.pool import Pool
 
 _SERVICES = sorted({rpc.service for rpc in rpcs.ALL})
 _REFLECTION = [f"grpc.reflection.{version}.ServerReflection" for version in ("v1", "v1alpha")]
@@ -53,9 +53,10 @@ class GrpcListener:
         self._service = service
         self._has_started = False
         self._stopped: threading.Event | None = None
-        self._pool = ThreadPoolExecutor(admission.THREADS, "rpc")
+        self._pool = Pool(admission.THREADS)
         self._server = grpc.server(self._pool, options=_OPTIONS + ([] if as_mindd else _FAIR_SHARE))
-        self._health = health.HealthServicer()
+        # Its other mode sends under a lock that grpcio's one serving thread takes too: a deadlock.
+        self._health = health.HealthServicer(experimental_non_blocking=False)
         self.set_serving(True)
         self._add_services()
         credentials = _credentials(settings.tls)
@@ -131,10 +132,19 @@ class GrpcListener:
                     reflection_pb2.ServerReflectionResponse.SerializeToString,
                 )
             }
+        health_codec = (
+            health_pb2.HealthCheckRequest.FromString,
+            health_pb2.HealthCheckResponse.SerializeToString,
+        )
+        methods[health.SERVICE_NAME] = {
+            "Check": grpc.unary_unary_rpc_method_handler(self._health.Check, *health_codec),
+            "Watch": grpc.unary_stream_rpc_method_handler(
+                partial(self._without_token, self._watch_health), *health_codec
+            ),
+        }
         self._server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(*each) for each in methods.items()]
         )
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
 
     def _answer(self, rpc: rpcs.Rpc[Any, Any], frames: Iterator[bytes], context: Any) -> Any:
         call, service, seat = _call(rpc, context), self._service, None
@@ -159,6 +169,11 @@ class GrpcListener:
             _abort(context, error)
         finally:
             service.release(seat)
+
+    def _watch_health(self, request: Any, context: Any) -> Iterator[Any]:
+        statuses = self._health.Watch(request, context)
+        if context.is_active():  # Or it ended too soon for its callback, and would wait for ever.
+            yield from statuses
 
     def _without_token(
         self, method: Callable[[Any, Any], Iterator[Any]], requests: Any, context: Any

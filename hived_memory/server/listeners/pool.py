@@ -1,0 +1,58 @@
+"""Threads for calls: as many as are open, and only a few once a burst is over."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from queue import SimpleQueue
+from typing import Any
+
+_SPARE_THREADS = 16
+
+
+class Pool(ThreadPoolExecutor):
+    """The standard pool keeps every thread that it ever started."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._changed = threading.Condition()
+        self._alive = 0
+        self._spare = 0
+        """Below 0 while jobs wait for a thread."""
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        with self._changed:
+            needs_thread = self._spare <= 0 and self._alive < self._most
+            self._alive += needs_thread
+            self._spare -= not needs_thread
+        self._jobs.put(partial(_run, future, partial(function, *args, **kwargs)))
+        if needs_thread:
+            threading.Thread(target=self._work, name="rpc", daemon=True).start()
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        with self._changed:
+            for _ in range(self._alive):
+                self._jobs.put(None)
+            self._changed.wait_for(lambda: not self._alive)
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            job()
+            del job  # Or an idle thread would hold on to its last request.
+            with self._changed:
+                if self._spare >= _SPARE_THREADS:
+                    break
+                self._spare += 1
+        with self._changed:
+            self._alive -= 1
+            self._changed.notify()
+
+
+def _run(future: Future[Any], job: Callable[[], Any]) -> None:
+    try:
+        future.set_result(job())
+    except BaseException as error:
+        future.set_exception(error)
