@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 from urllib.parse import quote
 
 import grpc
@@ -19,17 +19,38 @@ from hived_memory.clients.transport import Headers
 from hived_memory.errors import HivedMemoryError, UnavailableError, UsageError
 from hived_memory.rpcs import Reply, Request, Rpc
 
+_Option: TypeAlias = tuple[str, int | str]
+
 # No keepalive: mindD hangs up on clients that ping, and every call has a deadline anyway.
-_OPTIONS = (
+_OPTIONS: tuple[_Option, ...] = (
     ("grpc.enable_retries", 0),  # Some writes must be sent at most once.
     ("grpc.max_receive_message_length", 256 * 1024 * 1024),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 700),
     ("grpc.dns_min_time_between_resolutions_ms", 1000),
     ("grpc.use_local_subchannel_pool", 1),  # Or a new handle would inherit an old one's backoff.
-    ("SingleThreadedUnaryStream", 1),  # Reads a stream on the caller's thread.
 )
 _UNCONNECTED = ("failed to connect to all addresses", "errors resolving", "DNS resolution failed")
+
+
+def open_channel(api: ModuleType, endpoint: Endpoint, tls: TLS | None, *more: _Option) -> Any:
+    """A channel of `grpc` or `grpc.aio`."""
+    target, options = f"dns:///{endpoint.address}", [*_OPTIONS, *more]
+    if endpoint.scheme == "unix":
+        target = f"unix:{quote(endpoint.address)}"
+        options.append(("grpc.default_authority", "localhost"))
+    if tls is None:
+        return api.insecure_channel(target, options)
+    paths = tls.ca_file, tls.key_file, tls.cert_file
+    pems = (Path(path).read_bytes() if path else None for path in paths)
+    return api.secure_channel(target, grpc.ssl_channel_credentials(*pems), options)
+
+
+def bind(channel: Any, rpc: Rpc[Any, Any]) -> Any:
+    shape = "stream_unary" if rpc.uploads else "unary_stream" if rpc.streams else "unary_unary"
+    return getattr(channel, shape)(
+        rpc.path, rpc.request.SerializeToString, rpc.reply.FromString, _registered_method=True
+    )
 
 
 class _Channel:
@@ -44,33 +65,14 @@ class _Channel:
                 "gRPC was in use before this process forked, and can hang in the child; "
                 "start children with multiprocessing's 'spawn' method"
             )
-        options: list[tuple[str, Any]] = list(_OPTIONS)
-        if endpoint.is_local:
-            options.append(("grpc.enable_http_proxy", 0))
-        target = f"dns:///{endpoint.address}"
-        if endpoint.scheme == "unix":
-            target = f"unix:{quote(endpoint.address)}"
-            options.append(("grpc.default_authority", "localhost"))
-        if tls is None:
-            self._channel = api.insecure_channel(target, options)
-        else:
-            paths = tls.ca_file, tls.key_file, tls.cert_file
-            pems = (Path(path).read_bytes() if path else None for path in paths)
-            self._channel = api.secure_channel(target, grpc.ssl_channel_credentials(*pems), options)
+        proxy = [("grpc.enable_http_proxy", 0)] if endpoint.is_local else []
+        self._channel = open_channel(api, endpoint, tls, *proxy)
         self._endpoint = endpoint
         self._methods: dict[Rpc[Any, Any], Any] = {}
 
     def _method(self, rpc: Rpc[Any, Any]) -> Any:
         if rpc not in self._methods:
-            shape = (
-                "stream_unary" if rpc.uploads else "unary_stream" if rpc.streams else "unary_unary"
-            )
-            self._methods[rpc] = getattr(self._channel, shape)(
-                rpc.path,
-                None if rpc.uploads else rpc.request.SerializeToString,
-                rpc.reply.FromString,
-                _registered_method=True,
-            )
+            self._methods[rpc] = bind(self._channel, rpc)
         return self._methods[rpc]
 
     def _error(self, error: Any) -> HivedMemoryError:
@@ -118,10 +120,10 @@ class BlockingGrpc(_Channel):
     ) -> Reply:
         # grpcio sends from a thread of its own. Feeding that thread from this one overlaps reading
         # with sending, and keeps the source's errors and callbacks on the caller's stack.
-        pipe: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        pipe: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
         room = threading.Semaphore(2)
 
-        def take() -> bytes | None:
+        def take() -> Request | None:
             message = pipe.get()
             room.release()
             return message
@@ -133,7 +135,7 @@ class BlockingGrpc(_Channel):
                 room.acquire()
                 if call.done():
                     break
-                pipe.put(request.SerializeToString())
+                pipe.put(request)
             pipe.put(None)
             return call.result()  # type: ignore[no-any-return]
         except grpc.RpcError as error:
@@ -183,7 +185,7 @@ class AsyncGrpc(_Channel):
             # A write fails once the server has answered, and its answer says why.
             with suppress(grpc.RpcError, asyncio.InvalidStateError):
                 async for request in requests:
-                    await call.write(request.SerializeToString())
+                    await call.write(request)
                 await call.done_writing()
             return await call  # type: ignore[no-any-return]
         except grpc.RpcError as error:

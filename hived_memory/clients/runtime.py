@@ -182,11 +182,11 @@ class Worker:
 
     def __init__(self, runtime: Runtime, step: Callable[[], Awaitable[bool]], name: str) -> None:
         self._runtime = runtime
-        self._step = step
+        self._step: Callable[[], Awaitable[bool]] | None = step
         self._name = name
         self._signal = runtime.signal()
         self._mutex = threading.Lock()
-        self._running = self._woken = self._stopped = False
+        self._running = self._woken = False
 
     def wake(self) -> None:
         with self._mutex:
@@ -198,20 +198,20 @@ class Worker:
             self._signal.notify()
 
     def stop(self) -> None:
-        self._stopped = True
+        self._step = None  # Its owner holds us, and the cycle would last until a full collection.
         self._signal.notify()
 
     async def _run(self) -> None:
         try:
             while self._take_wake_up():
-                while not self._stopped and await self._step():
+                while (step := self._step) and await step():
                     pass
-                await self._signal.until(lambda: self._woken or self._stopped, self._LINGER)
+                await self._signal.until(lambda: self._woken or not self._step, self._LINGER)
         except BaseException:
             self._running = False
             raise
 
     def _take_wake_up(self) -> bool:
         with self._mutex:
-            self._running, self._woken = self._woken and not self._stopped, False
+            self._running, self._woken = self._woken and bool(self._step), False
             return self._running

@@ -205,9 +205,7 @@ class Hive:
         key_file = Path(running.enter_context(tempfile.TemporaryDirectory()), "guard.key")
         key_file.write_text(guard_key.secret_hex)
         upstream = {"endpoint": mindd.endpoint, "signing_key_file": key_file}
-        guard = Guard(Config.model_validate(front | {"upstream": upstream}), clock=self.clock)
-        guard._intercept = self.faults._layer
-        return guard
+        return Guard(Config.model_validate(front | {"upstream": upstream}), **hooks)
 
 
 def _config(public_keys: Collection[str], *, http: bool) -> dict[str, Any]:

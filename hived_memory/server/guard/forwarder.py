@@ -3,9 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from pathlib import Path
 from typing import Any, TypeAlias
-from urllib.parse import quote
 
 import grpc
 from grpc import StatusCode
@@ -13,6 +11,7 @@ from grpc import StatusCode
 from hived_memory import rpcs
 from hived_memory._wire import artifact
 from hived_memory.clients.endpoint import TLS, Endpoint
+from hived_memory.clients.grpc_transport import bind, open_channel
 from hived_memory.server.call import Call, StatusError
 from hived_memory.server.guard.tenancy import OWN_TOKEN_REFUSED
 
@@ -21,22 +20,12 @@ _Metadata: TypeAlias = list[tuple[str, str]]
 _WATCH_SECONDS = 3  # An open stream holds up mindD's own shutdown, so each is kept short.
 _CHUNK_BYTES = 512 * 1024
 _TRACE_HEADERS = ("traceparent", "tracestate")
-# No keepalive, because mindD hangs up on clients that ping.
-_OPTIONS = [
-    ("grpc.enable_retries", 0),
-    ("grpc.enable_http_proxy", 0),
-    ("grpc.max_receive_message_length", 256 * 1024 * 1024),
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 700),
-    ("grpc.dns_min_time_between_resolutions_ms", 1000),
-    ("grpc.use_local_subchannel_pool", 1),
-    ("grpc.lb_policy_name", "round_robin"),
-]
+_OPTIONS = ("grpc.enable_http_proxy", 0), ("grpc.lb_policy_name", "round_robin")
 
 
 class Forwarder:
     def __init__(self, endpoint: Endpoint, tls: TLS | None, on_outage: Callable[[], None]) -> None:
-        self._channel = _open_channel(endpoint, tls)
+        self._channel = open_channel(grpc, endpoint, tls, *_OPTIONS)
         self._on_outage = on_outage
         self._methods = {rpc: self._method(rpc) for rpc in rpcs.ALL}
         self._closing = threading.Event()
@@ -79,10 +68,7 @@ class Forwarder:
             self._closing.wait(0.5)
 
     def _method(self, rpc: rpcs.Rpc[Any, Any]) -> Any:
-        shape = "stream_unary" if rpc.uploads else "unary_stream" if rpc.streams else "unary_unary"
-        method = getattr(self._channel, shape)(
-            rpc.path, rpc.request.SerializeToString, rpc.reply.FromString, _registered_method=True
-        )
+        method = bind(self._channel, rpc)
         return method if rpc.streams else method.future
 
     def _start(self, call: Call, request: Any, metadata: _Metadata) -> Any:
@@ -162,16 +148,3 @@ def _trace_context(call: Call) -> _Metadata:
     headers = ((name, call.headers.get(name, "")) for name in _TRACE_HEADERS)
     # An HTTP caller can send what gRPC cannot carry, and mindD limits a call's headers.
     return [(n, v) for n, v in headers if 0 < len(v) <= 512 and v.isascii() and v.isprintable()]
-
-
-def _open_channel(endpoint: Endpoint, tls: TLS | None) -> grpc.Channel:
-    options: list[tuple[str, Any]] = list(_OPTIONS)
-    target = f"dns:///{endpoint.address}"
-    if endpoint.scheme == "unix":
-        target = f"unix:{quote(endpoint.address)}"
-        options.append(("grpc.default_authority", "localhost"))
-    if tls is None:
-        return grpc.insecure_channel(target, options)
-    paths = tls.ca_file, tls.key_file, tls.cert_file
-    pems = (Path(path).read_bytes() if path else None for path in paths)
-    return grpc.secure_channel(target, grpc.ssl_channel_credentials(*pems), options)

@@ -8,7 +8,7 @@ from hived_memory.clients.endpoint import TLS, Endpoint
 from hived_memory.clients.probe import tenants_are_apart
 from hived_memory.errors import ConfigError
 from hived_memory.server.base import Server
-from hived_memory.server.call import Call, Clock, Handler
+from hived_memory.server.call import Call, Clock, Handler, Layer
 from hived_memory.server.config import Config
 from hived_memory.server.guard.credentials import Credentials
 from hived_memory.server.guard.forwarder import Forwarder
@@ -19,14 +19,19 @@ from hived_memory.tokens import DEVELOPMENT_PUBLIC_KEY, SigningKey
 class Guard(Server):
     """Confines each call, and forwards it to mindD under a token of its own.
 
-    `log` receives the access log.
+    `intercept` wraps the whole chain, for tests. `log` receives the access log.
     """
 
     def __init__(
-        self, config: Config, *, clock: Clock = time.time, log: TextIO | None = None
+        self,
+        config: Config,
+        *,
+        clock: Clock = time.time,
+        intercept: Layer | None = None,
+        log: TextIO | None = None,
     ) -> None:
         self._credentials = Credentials(_own_key(config), clock)
-        super().__init__(config, as_mindd=False, clock=clock, intercept=None, log=log)
+        super().__init__(config, as_mindd=False, clock=clock, intercept=intercept, log=log)
         assert config.upstream
         self._upstream = upstream = config.upstream
         self._mindd = Endpoint.parse(upstream.endpoint)
