@@ -69,12 +69,14 @@ def test_values_come_back_exactly(next_saver):
         assert repr(get(saver, config)) == expected
 
 
-def test_each_change_in_place_is_saved(next_saver):
+@pytest.mark.parametrize("others", [0, 70])
+def test_each_change_in_place_is_saved(next_saver, others):
     call = {"name": "search", "args": {"page": 1, "query": "a"}, "id": "c"}
     asked = AIMessage([{"type": "text", "text": "a"}], id="1", tool_calls=[call])
     answered = ToolMessage("a", tool_call_id="c", id="2", artifact={"at": {1}})
     plain, raw = HumanMessage("a"), {"role": "user", "content": prose(1, 2000)}
-    messages, args = [asked, answered, plain, raw], asked.tool_calls[0]["args"]
+    messages = [*(AIMessage(f"{n}") for n in range(others)), answered, raw]
+    messages[3:3], args = [asked, plain], asked.tool_calls[0]["args"]
     changes = [
         lambda: None,
         lambda: setattr(plain, "content", "b"),
@@ -83,6 +85,7 @@ def test_each_change_in_place_is_saved(next_saver):
         lambda: plain.additional_kwargs["seen"].append(0),
         lambda: setattr(plain, "extra", 1),
         lambda: setattr(plain, "extra", 2),
+        lambda: delattr(plain, "extra"),
         lambda: asked.content[0].update(text="b"),
         lambda: args.update(page=True),
         lambda: args.update(page=1.0),
@@ -100,7 +103,7 @@ def test_each_change_in_place_is_saved(next_saver):
         saved.append((put(saver, messages), repr(messages)))
 
     saver = next_saver()
-    assert len({expected for _, expected in saved}) == len(changes)
+    assert len({expected for _, expected in saved}) == len(changes) - 1
     assert [repr(get(saver, config)) for config, _ in saved] == [expected for _, expected in saved]
 
 

@@ -1,7 +1,10 @@
 """Telling that a value is one already stored, without serializing it again."""
 
+from collections.abc import Callable
 from copy import deepcopy
-from operator import itemgetter
+from dataclasses import dataclass
+from operator import attrgetter, itemgetter
+from typing import Any
 
 import msgspec
 from langchain_core.messages import BaseMessage
@@ -11,6 +14,8 @@ from hived_memory.journal.state import is_plain
 
 # Shared by every likeness, which keeps a long thread's comparisons in the processor's cache.
 _EMPTY: dict[type, object] = {list: [], dict: {}}
+
+_fields_of, _extras_of = attrgetter("__dict__"), attrgetter("__pydantic_extra__")
 
 
 def plain_bytes(value: object) -> bytes | None:
@@ -22,42 +27,48 @@ def plain_bytes(value: object) -> bytes | None:
     return packed if is_plain(value) else None
 
 
+@dataclass(slots=True, repr=False)
 class Likeness:
-    """A message's fields as they once were. It shares their strings, so those compare at once."""
+    """Some messages as they once were. It shares their strings, so those compare at once."""
 
-    __slots__ = ("_fields", "_kind", "_nested", "_packed")
-
-    def __init__(self, message: BaseMessage) -> None:
-        self._kind = type(message)
-        self._fields = fields = dict(message.__dict__)
-        nested = []
-        for name, value in fields.items():
-            if value is None or type(value) is str:
-                continue
-            if type(value) in _EMPTY and not value:
-                fields[name] = _EMPTY[type(value)]
-            else:
-                fields[name] = deepcopy(value)
-                nested.append(name)
-        # `==` takes 1 for True and ignores the order of keys, so these are compared as bytes too.
-        self._nested = itemgetter(*nested) if nested else None
-        self._packed = pack(self._nested(fields)) if self._nested else b""
+    kinds: list[type]
+    fields: list[dict[str, Any]]
+    nested: list[tuple[int, Callable[[dict[str, Any]], object], bytes]]
+    """`==` takes 1 for True and ignores the order of keys, so these are compared as bytes too."""
 
     @classmethod
     def of(cls, message: BaseMessage) -> "Likeness | None":
         """None if the message holds something whose changes a comparison could miss."""
-        if message.__pydantic_extra__ or message.__pydantic_private__:
+        fields = dict(message.__dict__)
+        if message.__pydantic_extra__ or message.__pydantic_private__ or not plain_bytes(fields):
             return None
-        return cls(message) if plain_bytes(message.__dict__) else None
+        names = []
+        for name, value in fields.items():
+            if type(value) in _EMPTY and not value:
+                fields[name] = _EMPTY[type(value)]
+            elif value is not None and type(value) is not str:
+                fields[name] = deepcopy(value)
+                names.append(name)
+        if not names:
+            return cls([type(message)], [fields], [])
+        pick = itemgetter(*names)
+        return cls([type(message)], [fields], [(0, pick, pack(pick(fields)))])
 
-    def matches(self, message: BaseMessage) -> bool:
-        fields = message.__dict__
+    @classmethod
+    def joined(cls, singles: "list[Likeness]") -> "Likeness":
+        return cls(
+            [each.kinds[0] for each in singles],
+            [each.fields[0] for each in singles],
+            [(at, *nested[1:]) for at, each in enumerate(singles) for nested in each.nested],
+        )
+
+    def matches(self, items: list[Any]) -> bool:
+        if list(map(type, items)) != self.kinds or any(map(_extras_of, items)):
+            return False
+        fields = list(map(_fields_of, items))
         try:
-            return (
-                self._fields == fields
-                and self._kind is type(message)
-                and not message.__pydantic_extra__
-                and (not self._nested or self._packed == pack(self._nested(fields)))
+            return self.fields == fields and all(
+                pack(pick(fields[at])) == packed for at, pick, packed in self.nested
             )
         except Exception:  # A field now holds something like an array, which is a change.
             return False

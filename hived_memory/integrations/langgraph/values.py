@@ -30,6 +30,7 @@ class Values:
         self.parts: list[Leaf | Branch] = []
         self._on_new = on_new
         self._messages: dict[Hashable, tuple[Likeness, Ref]] = {}
+        self._message_slices: dict[Hashable, tuple[Likeness, Ref]] = {}
         self._plain: dict[bytes, Ref] = {}
         self._seed = secrets.randbits(64)
 
@@ -54,7 +55,7 @@ class Values:
 
     def store(self, serde: SerializerProtocol, value: Any, depth: int = 0) -> Ref:
         if isinstance(value, BaseMessage):
-            return self._store_items(serde, [value], depth)[0]
+            return self._store_message(serde, value)[1]
         if (packed := plain_bytes(value)) is None:
             return self._split(serde, value, depth)
         digest = xxh3_128_digest(packed, self._seed)
@@ -64,8 +65,7 @@ class Values:
         if len(packed) <= _LARGEST_WHOLE or (has_small_items and len(value) <= _FAN_OUT):
             ref = self._add(leaves.dump(serde, value))
         elif has_small_items:
-            slices = [self.store(serde, each, depth) for each in _slices(value)]
-            ref = self._tree(Shape.JOINED, slices)
+            ref = self._join([self.store(serde, each, depth) for each in _slices(value)])
         else:
             ref = self._split(serde, value, depth)
         self._plain[digest] = ref
@@ -89,8 +89,8 @@ class Values:
         kind, depth = type(value), depth + 1
         if depth > _DEEPEST_SPLIT:
             return self._store_whole(serde, value)
-        if kind is list:
-            return self._tree(Shape.LIST, self._store_items(serde, value, depth))
+        if kind is list and value:
+            return self._join([self._store_slice(serde, each, depth) for each in _slices(value)])
         if kind is dict and all(type(key) is str for key in value):
             shape, parts = Shape.DICT, [list(value), list(value.values())]
         elif kind is _DeltaSnapshot:
@@ -104,25 +104,32 @@ class Values:
             return self._store_whole(serde, value)
         return self._add(Branch(shape, tuple([self.store(serde, each, depth) for each in parts])))
 
-    def _store_items(self, serde: SerializerProtocol, items: list[Any], depth: int) -> list[Ref]:
-        """Every step runs this loop over every message, so it is kept lean."""
-        refs = []
-        kinds = {kind for kind in set(map(type, items)) if issubclass(kind, BaseMessage)}
-        for item in items:
-            if type(item) not in kinds:
-                refs.append(self.store(serde, item, depth))
-                continue
-            # Only a hint of where to look: the likeness decides.
-            hint = item.id or hash(str(item.content))
-            known = self._messages.get(hint)
-            if known and known[0].matches(item):
-                refs.append(known[1])
-                continue
-            likeness = Likeness.of(item)  # First, so that a change made meanwhile shows next time.
-            refs.append(self._store_whole(serde, item))
-            if likeness:
-                self._messages[hint] = likeness, refs[-1]
-        return refs
+    def _store_slice(self, serde: SerializerProtocol, items: list[Any], depth: int) -> Ref:
+        """Each checkpoint brings every message again, so they are compared a slice at a time."""
+        hint = _hint(items[0]) if isinstance(items[0], BaseMessage) else None
+        if (known := self._message_slices.get(hint)) and known[0].matches(items):
+            return known[1]
+        stored = [
+            self._store_message(serde, item)
+            if isinstance(item, BaseMessage)
+            else (None, self.store(serde, item, depth))
+            for item in items
+        ]
+        ref = self._add(Branch(Shape.LIST, tuple([ref for _, ref in stored])))
+        if len(singles := [likeness for likeness, _ in stored if likeness]) == _FAN_OUT:
+            self._message_slices[hint] = Likeness.joined(singles), ref
+        return ref
+
+    def _store_message(
+        self, serde: SerializerProtocol, message: BaseMessage
+    ) -> tuple[Likeness | None, Ref]:
+        if (known := self._messages.get(hint := _hint(message))) and known[0].matches([message]):
+            return known
+        likeness = Likeness.of(message)  # First, so that a change made meanwhile shows next time.
+        ref = self._store_whole(serde, message)
+        if likeness:
+            self._messages[hint] = likeness, ref
+        return likeness, ref
 
     def _store_whole(self, serde: SerializerProtocol, value: object) -> Ref:
         leaf = leaves.dump(serde, value)
@@ -130,12 +137,11 @@ class Values:
             leaves.load(serde, leaf)  # Refuses now what a later attempt could not load.
         return self._add(leaf)
 
-    def _tree(self, shape: Shape, refs: list[Ref]) -> Ref:
+    def _join(self, lists: list[Ref]) -> Ref:
         """A long list is a tree, so that appending to it adds one short branch per level."""
-        while len(refs) > _FAN_OUT:
-            refs = [self._add(Branch(shape, tuple(each))) for each in _slices(refs)]
-            shape = Shape.JOINED
-        return self._add(Branch(shape, tuple(refs)))
+        while len(lists) > 1:
+            lists = [self._add(Branch(Shape.JOINED, tuple(each))) for each in _slices(lists)]
+        return lists[0]
 
     def _add(self, part: Leaf | Branch) -> Ref:
         if (ref := self._refs.get(part)) is None:
@@ -152,3 +158,8 @@ class Values:
 
 def _slices(items: list[Any]) -> list[list[Any]]:
     return [items[start : start + _FAN_OUT] for start in range(0, len(items), _FAN_OUT)]
+
+
+def _hint(message: BaseMessage) -> Hashable:
+    """Only where to look for a likeness, which then decides."""
+    return message.id or hash(str(message.content))
