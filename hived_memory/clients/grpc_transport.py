@@ -76,6 +76,7 @@ class _Channel:
         return self._methods[rpc]
 
     def _error(self, error: Any) -> HivedMemoryError:
+        error.__traceback__ = None  # It holds the call, which keeps a closed channel's socket open.
         if isinstance(error, ValueError | grpc.aio.UsageError):
             return UsageError("the handle was closed during the call")
         status, message = error.code().name, error.details() or ""
@@ -170,6 +171,7 @@ class AsyncGrpc(_Channel):
                     yield reply
             finally:
                 call.cancel()
+                del call  # An error's traceback keeps this frame.
         except (grpc.RpcError, grpc.aio.UsageError) as error:
             raise self._error(error) from None
 
@@ -192,6 +194,7 @@ class AsyncGrpc(_Channel):
             raise self._error(error) from None
         finally:
             call.cancel()
+            del call  # An error's traceback keeps this frame.
 
     async def close(self) -> None:
         await self._channel.close()

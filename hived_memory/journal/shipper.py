@@ -117,6 +117,7 @@ class Shipper:
         self._outbox_worker.stop()
         self._snapshot_worker.stop()
         self._is_stopped = True
+        self._failure = None  # Its traceback holds us, and a call that keeps the socket open.
         self._progress.notify()
 
     async def _await_progress(self, is_done: Callable[[], bool], patience: float | None) -> bool:
@@ -138,7 +139,7 @@ class Shipper:
 
     def _report(self, failure: Exception | None = None) -> None:
         if failure:
-            self._failure = failure
+            self._failure = None if self._is_stopped else failure
         else:
             self._acknowledgements += 1
         self._progress.notify()
