@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import json
+import logging
 import socket
 import statistics
 import subprocess
@@ -84,6 +85,7 @@ class Servers:
 @contextmanager
 def servers() -> Iterator[Servers]:
     """The stub, and a guard in front of `stub --as-mindd`: three processes, on data files."""
+    logging.getLogger("hived_memory").setLevel(logging.ERROR)  # Not the isolation warning.
     keeper_key, guard_key = SigningKey.generate(), SigningKey.generate()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -162,7 +164,7 @@ def report(
         ratio = ours / theirs
         verdict = f"x the cost (at most {at_most:g}: {'met' if ratio <= at_most else 'MISS'})"
     else:
-        ratio, verdict = theirs / ours, "x less"
+        ratio, verdict = theirs / ours, "x as good"
         if at_least:
             verdict += f" (at least {at_least:g}: {'met' if ratio >= at_least else 'MISS'})"
     figures = f"{ours * scale:9.3f} against {theirs * scale:9.3f} {unit}"

@@ -1,14 +1,17 @@
 """Granting against bare signing, and imports against those that cannot be avoided."""
 
 import asyncio
+import compileall
 import os
 import statistics
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+import hived_memory
 from benchmarks.harness import COMMAND, race, report
 from hived_memory import Issuer, Run
 from hived_memory.tokens import SigningKey
@@ -43,4 +46,5 @@ async def compare() -> None:
 
 
 def main() -> None:
+    compileall.compile_dir(Path(hived_memory.__file__).parent, quiet=1)  # As installing it does.
     asyncio.run(compare())

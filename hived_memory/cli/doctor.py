@@ -9,7 +9,7 @@ import click
 from hived_memory.cli import EXIT_REFUSED, EXIT_TRY_AGAIN, options
 
 if TYPE_CHECKING:
-    from hived_memory.keeper.doctor import Report
+    from hived_memory.keeper.doctor.checks import Report
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red", "unchecked": "cyan"}
 _DETAIL_AT = 28
@@ -35,7 +35,7 @@ def doctor(as_json: bool, strict: bool, **given: Any) -> None:
     a problem, and 75 if the server is down.
     """
     from hived_memory.cli import output
-    from hived_memory.keeper.doctor import diagnose
+    from hived_memory.keeper.doctor.checks import diagnose
 
     with output.progress():
         report = diagnose(**given)

@@ -223,4 +223,4 @@ def _headers(token: str, trace_context: dict[str, str]) -> Headers:
 
 
 def _count_retry(state: Any) -> None:
-    telemetry.retries.add(1, {"error.type": state.outcome.exception().status or "UNKNOWN"})
+    telemetry.count_retry(state.outcome.exception().status)

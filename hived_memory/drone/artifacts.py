@@ -59,7 +59,7 @@ class AsyncArtifacts:
         id = self._scope.artifact_id(name)
         metadata = self._stamps(name, id, content_type)
         with ExitStack() as files:
-            upload = transfer.Upload(source, files, self._context.connection.runtime, progress)
+            upload = transfer.Upload(source, files, self._context.connection, progress)
             await upload.measure()
             ref = await self._client.put(
                 id,

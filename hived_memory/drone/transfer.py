@@ -15,14 +15,17 @@ from typing import IO, Any, Self, TypeAlias, TypeVar
 from xxhash import xxh3_128
 
 from hived_memory._wire import artifact as wire
-from hived_memory.clients.runtime import Runtime, iterate_blocking
+from hived_memory.clients.connection import Connection
+from hived_memory.clients.runtime import iterate_blocking
 from hived_memory.errors import ConflictError, DataLossError, InvalidInputError
 
 T = TypeVar("T")
 
 DIGEST_STAMP = "hived-xxh128"
 _SIZE_STAMP = "hived-size"
-_CHUNK_BYTES = 1024 * 1024
+# Smaller chunks cost more messages, and larger ones fresh memory pages, above all as JSON.
+_GRPC_CHUNK_BYTES = 512 * 1024
+_HTTP_CHUNK_BYTES = 128 * 1024
 
 Progress: TypeAlias = Callable[[int, int], object]
 """Called with the bytes done so far and the total."""
@@ -32,11 +35,12 @@ class Upload:
     """A source that is read once for its digest, since metadata goes first, and then to send."""
 
     def __init__(
-        self, source: object, files: ExitStack, runtime: Runtime, progress: Progress | None
+        self, source: object, files: ExitStack, connection: Connection, progress: Progress | None
     ) -> None:
         self._file: IO[bytes]
-        if isinstance(source, bytes | bytearray | memoryview):
-            self._file = io.BytesIO(source)
+        self._bytes = bytes(source) if isinstance(source, bytes | bytearray | memoryview) else None
+        if self._bytes is not None:
+            self._file = io.BytesIO(self._bytes)
         elif isinstance(source, os.PathLike):
             self._file = files.enter_context(Path(source).open("rb"))  # noqa: SIM115
         elif hasattr(source, "read"):
@@ -46,7 +50,8 @@ class Upload:
                 f"an artifact is bytes, a binary file or a Path, not {type(source).__name__}"
             )
         self._files = files
-        self._runtime = runtime
+        self._runtime = connection.runtime
+        self._chunk_bytes = _HTTP_CHUNK_BYTES if connection.endpoint.is_http else _GRPC_CHUNK_BYTES
         self._progress = progress
         self._start = self.size = 0
         self.digest = ""
@@ -56,6 +61,9 @@ class Upload:
         return {DIGEST_STAMP: self.digest, _SIZE_STAMP: str(self.size)}
 
     async def measure(self) -> None:
+        if self._bytes is not None:
+            self.size, self.digest = len(self._bytes), xxh3_128(self._bytes).hexdigest()
+            return
         source, spool = self._file, None
         if hasattr(source, "seekable") and source.seekable():
             self._start = source.tell()
@@ -66,7 +74,7 @@ class Upload:
         digest = xxh3_128()
 
         def take_chunk() -> int:
-            chunk = source.read(_CHUNK_BYTES)
+            chunk = source.read(self._chunk_bytes)
             if not isinstance(chunk, bytes):
                 raise InvalidInputError("an artifact's file must be blocking and binary ('rb')")
             digest.update(chunk)
@@ -79,7 +87,7 @@ class Upload:
     async def chunks(self) -> AsyncGenerator[bytes, None]:
         self._file.seek(self._start)
         sent, digest = 0, xxh3_128()
-        while chunk := await self._run(lambda: self._file.read(_CHUNK_BYTES)):
+        while chunk := await self._run(lambda: self._file.read(self._chunk_bytes)):
             digest.update(chunk)
             if (sent := sent + len(chunk)) > self.size:
                 break
@@ -90,7 +98,7 @@ class Upload:
             raise ConflictError("the file changed during the upload, so nothing was stored")
 
     async def _run(self, read: Callable[[], T]) -> T:
-        return read() if type(self._file) is io.BytesIO else await self._runtime.offload(read)
+        return read() if self._bytes is not None else await self._runtime.offload(read)
 
 
 def size_of(meta: wire.ArtifactMeta) -> int:

@@ -10,7 +10,7 @@ from hived_memory.journal.head import Found
 from hived_memory.journal.records import Checkpoint
 from hived_memory.journal.store import Piece, Store
 
-_USUAL_SEGMENT_BYTES = 16 * 1024
+_USUAL_SEGMENT_BYTES = 32 * 1024
 
 
 async def latest_state(found: Found) -> bytearray:
@@ -21,7 +21,7 @@ async def latest_state(found: Found) -> bytearray:
     snapshot = store.snapshot_chunks(head.base, head.snapshot_size)
     segments = _segment_pieces(store, head.segments())
     values = await store.read(snapshot + segments)
-    checkpoints = [each for key, _ in segments for each in records.SEGMENT.unseal(values[key])]
+    checkpoints = [each for key, _ in segments for each in _open_segment(store, key, values[key])]
     first = head.base + 1 if snapshot else head.base
     state = bytearray().join([values.pop(key) for key, _ in snapshot])
     needed = [each for each in (*checkpoints, *head.checkpoints) if each.step >= first]
@@ -68,7 +68,7 @@ async def checkpoints_back(found: Found, step: int) -> AsyncGenerator[Checkpoint
     while pieces := _segment_pieces(store, islice(cover, at_once)):
         values = await store.read(pieces)
         for key, _ in pieces:
-            for checkpoint in reversed(records.SEGMENT.unseal(values[key])):
+            for checkpoint in reversed(_open_segment(store, key, values[key])):
                 if checkpoint.step <= step:  # Segments overlap where two attempts shipped.
                     step = checkpoint.step - 1
                     yield checkpoint
@@ -85,6 +85,14 @@ def _cover(segments: list[tuple[int, ...]], step: int) -> list[tuple[int, int]]:
     if step:
         raise records.damaged(f"the Run's history at step {step}")
     return chosen
+
+
+def _open_segment(store: Store, key: str, value: bytes) -> tuple[Checkpoint, ...]:
+    checkpoints = records.SEGMENT.unseal(value)
+    first, last = store.keys.numbers_in(key)
+    if not checkpoints or checkpoints[0].step < first or checkpoints[-1].step != last:
+        raise records.damaged(f"the Run's history at step {last}")
+    return checkpoints
 
 
 def _segment_pieces(store: Store, segments: Iterable[tuple[int, int]]) -> list[Piece]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from hived_memory.clients.episodic import EpisodicClient
 from hived_memory.clients.runtime import Worker
-from hived_memory.errors import HivedMemoryError, UsageError
+from hived_memory.errors import HivedMemoryError, UnavailableError, UsageError
 from hived_memory.journal import records, transcript
 from hived_memory.journal.head import Found
 from hived_memory.journal.records import Batch, Checkpoint, Head, StoredEvent
@@ -17,10 +17,10 @@ from hived_memory.journal.records import Batch, Checkpoint, Head, StoredEvent
 _log = logging.getLogger("hived_memory")
 
 # Each head resends the outbox and each segment costs a call; these balance the two.
-_SEGMENT_BYTES = 8 * 1024
-_SEGMENT_CHECKPOINTS = 4
-_FULL_BYTES = 128 * 1024
-_FULL_BATCHES = 24
+_SEGMENT_BYTES = 16 * 1024
+_SEGMENT_CHECKPOINTS = 8
+_FULL_BYTES = 128 * 1024  # Half of it is more than a segment needs, so a full outbox always drains.
+_FULL_BATCHES = 16
 
 # Replay costs, counted in bytes that could be downloaded in the same time.
 _SEGMENT_COST = 8 * 1024
@@ -34,10 +34,9 @@ class _Snapshot(NamedTuple):
     """What it saves."""
 
 
-def is_full(head: Head) -> bool:
-    return len(head.batches) >= _FULL_BATCHES or (
-        _weight(head.checkpoints) + _weight(head.batches) >= _FULL_BYTES
-    )
+def _fullness(head: Head) -> float:
+    size = _weight(head.checkpoints) + _weight(head.batches)
+    return max(len(head.batches) / _FULL_BATCHES, size / _FULL_BYTES)
 
 
 def _weight(items: tuple[Checkpoint, ...] | tuple[Batch, ...]) -> int:
@@ -97,21 +96,16 @@ class Shipper:
 
     async def make_room(self, head: Head) -> Head:
         """`head` trimmed, once that leaves room in its outbox."""
-        while is_full(trimmed := self.trim(head)):
-            await self._await_progress(lambda: not is_full(self.trim(head)), None)
-        return trimmed
+        if _fullness(trimmed := self.trim(head)) < 1:
+            return trimmed
+        # Down to half, so that a Drone that outruns shipping does not wait at every step.
+        await self._wait_until(lambda: _fullness(self.trim(head)) <= 0.5)
+        return self.trim(head)
 
-    async def drain(self, patience: float | None = None) -> bool:
-        """Ship everything. Returns False if nothing was acknowledged for `patience` seconds."""
+    async def drain(self, patience: float | None = None) -> None:
+        """Ship everything. Raises if nothing is acknowledged for `patience` seconds."""
         self._flush_to = self._head.step
-
-        def is_drained() -> bool:
-            return not self._has_work() and not self._unstored_snapshot
-
-        while not is_drained():
-            if not await self._await_progress(is_drained, patience):
-                return False
-        return True
+        await self._wait_until(lambda: not (self._has_work() or self._unstored_snapshot), patience)
 
     def stop(self) -> None:
         self._outbox_worker.stop()
@@ -120,29 +114,26 @@ class Shipper:
         self._failure = None  # Its traceback holds us, and a call that keeps the socket open.
         self._progress.notify()
 
-    async def _await_progress(self, is_done: Callable[[], bool], patience: float | None) -> bool:
+    async def _wait_until(self, is_done: Callable[[], bool], patience: float | None = None) -> None:
         # An earlier failure is not this caller's: the outage may be over, or the token refreshed.
-        before = self._acknowledgements, self._failure
-        self._outbox_worker.wake()
+        earlier = self._failure
 
-        def has_news() -> bool:
-            return (
-                (self._acknowledgements, self._failure) != before or self._is_stopped or is_done()
-            )
+        def is_over() -> bool:
+            return is_done() or self._failure is not earlier or self._is_stopped
 
-        moved = await self._progress.until(has_news, patience)
-        if self._is_stopped:
-            raise UsageError("this handle was closed during the call")
-        if self._failure and self._failure is not before[1]:
-            raise self._failure
-        return moved
+        while not is_done():
+            acknowledgements = self._acknowledgements
+            self._outbox_worker.wake()
+            is_quiet = not await self._progress.until(is_over, patience)
+            if self._is_stopped:
+                raise UsageError("this handle was closed during the call")
+            if self._failure and self._failure is not earlier:
+                raise self._failure
+            if is_quiet and self._acknowledgements == acknowledgements:
+                raise UnavailableError("the server stopped answering")
 
-    def _report(self, failure: Exception | None = None) -> None:
-        if failure:
-            self._failure = None if self._is_stopped else failure
-        else:
-            self._acknowledgements += 1
-        self._progress.notify()
+    def _acknowledged(self) -> None:
+        self._acknowledgements += 1
 
     def _has_work(self) -> bool:
         return self._shipped[0] < self._head.events or bool(self._segment_due())
@@ -164,9 +155,10 @@ class Shipper:
                 self._opened = None
                 return False
         except Exception as failure:
-            self._report(failure)
+            self._failure = None if self._is_stopped else failure
+            self._progress.notify()
             return False
-        self._report()
+        self._acknowledged()
         return True
 
     async def _ship_segment(self, checkpoints: tuple[Checkpoint, ...]) -> None:
@@ -175,6 +167,7 @@ class Shipper:
         await self._store.kv.put(key, records.seal(checkpoints), self._store.stamps)
         claimed = self._head.stored_step
         self._segment_ends = (*(end for end in self._segment_ends if end >= claimed), last)
+        self._progress.notify()
 
     async def _ship_event(self, seq: int) -> None:
         if not self._opened or self._opened[0].last < seq:
@@ -185,6 +178,8 @@ class Shipper:
             self._episodic, self._store, batch, seq, events[seq - batch.first]
         )
         self._shipped = seq, max(cursor, self._shipped[1])
+        if seq == batch.last:
+            self._progress.notify()
 
     async def _store_snapshot(self) -> bool:
         if not self._unstored_snapshot:
@@ -192,14 +187,14 @@ class Shipper:
         snapshot, state = self._unstored_snapshot
         try:
             chunks = self._store.snapshot_chunks(snapshot.step, snapshot.size)
-            await self._store.put_chunks(chunks, state, self._report)
+            await self._store.put_chunks(chunks, state, self._acknowledged)
             self._snapshot = snapshot
         except HivedMemoryError as failure:
             # It only makes resuming quicker, and the next commit finds it still due.
             _log.info("a snapshot was not stored: %s", failure)
         finally:
             self._unstored_snapshot = None
-            self._report()
+            self._progress.notify()
         return False
 
 

@@ -21,7 +21,7 @@ _log = logging.getLogger("hived_memory")
 
 MAX_STEP = 2**63 - 1
 MAX_BATCH_BYTES = 256 * 1024 * 1024
-_INLINE_BYTES = 64 * 1024
+_INLINE_BYTES = 256 * 1024
 _CHECKPOINT_COST = 2 * 1024
 _TAKEOVERS_KEPT = 8
 
@@ -107,10 +107,12 @@ class Writer:
                 size += changed
             await self._swap(tenure, head, state)
 
-            attributes = self._metric_attributes
-            telemetry.commit_duration.record(time.perf_counter() - started, attributes)
-            telemetry.commit_size.record(size, attributes)
-            telemetry.outbox_depth.record(head.events - head.shipped, attributes)
+            telemetry.record_commit(
+                self._metric_attributes,
+                seconds=time.perf_counter() - started,
+                size=size,
+                unshipped=head.events - head.shipped,
+            )
             return tenure.found
 
     async def flush(self, patience: float | None = None) -> None:
@@ -119,8 +121,7 @@ class Writer:
             self.check_not_replaced()
             if not (tenure := self._tenure):
                 return
-            if not await tenure.shipper.drain(patience):
-                raise errors.UnavailableError("the server stopped answering")
+            await tenure.shipper.drain(patience)
             head = tenure.shipper.trim(tenure.found.head)
             if head is not tenure.found.head and not tenure.is_in_doubt:
                 tenure.is_in_doubt = True

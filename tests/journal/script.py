@@ -8,14 +8,14 @@ from tests.support import prose
 
 _NOISE = [random.Random(seed).randbytes(33_000) for seed in range(20)]
 
-# Small; then too large for the head; then sliding, in large deltas, until a snapshot is due.
-STATES = {1: {"step": 1}} | {step: _NOISE[2 * step : 2 * step + 5] for step in range(2, 8)}
+# Too large for the head; then smaller; then sliding, in large deltas, until a snapshot is due.
+STATES = {1: bytes(270_000)} | {step: _NOISE[2 * step : 2 * step + 5] for step in range(2, 8)}
 STEPS = len(STATES)
 
 INTENTS = {step: Event("intent", {"step": step}) for step in (1, 3)}
 RESULTS = {
     step: [Event("result", {"step": step, "text": prose(step, size)}) for size in sizes]
-    for step, sizes in {1: [100, 100], 3: [70_000], 7: [100]}.items()
+    for step, sizes in {1: [100, 100], 3: [270_000], 7: [100]}.items()
 }
 
 

@@ -79,7 +79,7 @@ def test_only_a_closed_run_may_miss_events_and_only_its_oldest(hive, memory):
         memory.transcript.read()
 
 
-SAMPLE = state.encode({"a": [(1, {2}), 2**70, "\ud800", {(1,): b"x"}], "b": STATES[1]})
+SAMPLE = state.encode({"a": [(1, {2}), 2**70, "\ud800", {(1,): b"x"}], "b": None})
 MUTATED = st.builds(
     lambda at, new: SAMPLE[:at] + new + SAMPLE[at + len(new) :],
     st.integers(0, len(SAMPLE)),

@@ -43,7 +43,7 @@ def test_a_50_mb_state_and_a_10_mb_event(hive, open_memory):
 def test_one_commit_with_more_events_than_the_head_holds(hive):
     with RunMemory(hive.grant()) as memory:
         memory.resume()
-        memory.transcript.append(*(Event("e", prose(n, 200)) for n in range(1100)))
+        memory.transcript.append(*(Event("e", prose(n, 300)) for n in range(1100)))
         memory.commit("on", [Event("last")])
         assert [entry.seq for entry in memory.transcript.read()] == list(range(1, 1102))
         memory.flush()

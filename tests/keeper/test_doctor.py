@@ -15,9 +15,9 @@ from hived_memory import Event, Issuer, Run, RunMemory, mapping, rpcs
 from hived_memory.cli import main
 from hived_memory.clients.probe import PROBE_TENANTS
 from hived_memory.clients.runtime import run_blocking
-from hived_memory.keeper import doctor
 from hived_memory.keeper.access import Clients
-from hived_memory.keeper.doctor import diagnose
+from hived_memory.keeper.doctor import checks
+from hived_memory.keeper.doctor.checks import diagnose
 from hived_memory.server import confinement
 from hived_memory.server.config import Config
 from hived_memory.server.guard import Guard
@@ -190,7 +190,7 @@ def examine(hive, **options):
 )
 def test_one_round_of_fixes_makes_the_stock_config_work(newcomer, key, isolation, http):
     newcomer.start(http=http)
-    secret = {"own": SigningKey.generate().secret_hex, "development": doctor._DEVELOPMENT_SEED}
+    secret = {"own": SigningKey.generate().secret_hex, "development": checks._DEVELOPMENT_SEED}
     newcomer.export(isolation=isolation, **({"signing_key": secret[key]} if key else {}))
 
     before = newcomer.follow_the_doctor()
@@ -258,7 +258,7 @@ def test_the_development_key_signs_one_read_and_nothing_else():
         return recorded
 
     with Stub(Config.model_validate(STOCK), as_mindd=True, intercept=record) as stub:
-        diagnose(endpoint=stub.endpoint, signing_key=doctor._DEVELOPMENT_SEED)
+        diagnose(endpoint=stub.endpoint, signing_key=checks._DEVELOPMENT_SEED)
     assert calls == [("kv.get", {"kv.get"})]
 
 

@@ -46,7 +46,7 @@ def _check_id(id: str) -> None:
 
 class Artifacts(Store):
     table = "artifacts"
-    chunk_bytes = 1024 * 1024
+    chunk_bytes = 512 * 1024
 
     def put(self, space: str, upload: Upload) -> artifact.PutResponse:
         init = upload.init

@@ -22,9 +22,9 @@ from hived_memory.errors import (
     RetryableError,
     TokenError,
 )
-from hived_memory.keeper import doctor_siblings
 from hived_memory.keeper.access import Clients, is_missing_namespace
-from hived_memory.keeper.doctor_steps import Plan, Step
+from hived_memory.keeper.doctor import siblings
+from hived_memory.keeper.doctor.fixes import Plan, Step
 from hived_memory.keeper.settings import Settings
 from hived_memory.mapping import Scope
 from hived_memory.tokens import DEVELOPMENT_PUBLIC_KEY, SigningKey
@@ -345,7 +345,7 @@ class _Doctor:
             return
         namespaces = {block: self._namespaces[block] for block in self._working}
         try:
-            trial = doctor_siblings.try_every_way(self._connect, _TENANT, namespaces)
+            trial = siblings.try_every_way(self._connect, _TENANT, namespaces)
         except HivedMemoryError as error:
             self._note_failure("Runs apart", "cannot tell", error)
             return
