@@ -6,6 +6,7 @@ import queue
 import threading
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar, TypeAlias
@@ -66,7 +67,8 @@ class _Channel:
                 "start children with multiprocessing's 'spawn' method"
             )
         proxy = [("grpc.enable_http_proxy", 0)] if endpoint.is_local else []
-        self._channel = open_channel(api, endpoint, tls, *proxy)
+        self._open = partial(open_channel, api, endpoint, tls, *proxy)
+        self._channel = self._open()
         self._endpoint = endpoint
         self._methods: dict[Rpc[Any, Any], Any] = {}
 
@@ -98,6 +100,9 @@ class BlockingGrpc(_Channel):
             return self._method(rpc)(request, timeout, headers)  # type: ignore[no-any-return]
         except (grpc.RpcError, ValueError) as error:
             raise self._error(error) from None
+        except (KeyboardInterrupt, SystemExit):
+            self._reopen()
+            raise
 
     async def stream(
         self, rpc: Rpc[Request, Reply], request: Request, headers: Headers, timeout: float
@@ -111,6 +116,9 @@ class BlockingGrpc(_Channel):
                 replies.cancel()
         except (grpc.RpcError, ValueError) as error:
             raise self._error(error) from None
+        except (KeyboardInterrupt, SystemExit):
+            self._reopen()
+            raise
 
     async def upload(
         self,
@@ -141,12 +149,20 @@ class BlockingGrpc(_Channel):
             return call.result()  # type: ignore[no-any-return]
         except grpc.RpcError as error:
             raise self._error(error) from None
+        except (KeyboardInterrupt, SystemExit):
+            self._reopen()
+            raise
         finally:
             call.cancel()
             pipe.put(None)
 
     async def close(self) -> None:
         self._channel.close()
+
+    def _reopen(self) -> None:
+        """A signal's exception can leave grpcio's channel lock held, and every stream hanging."""
+        interrupted, self._channel, self._methods = self._channel, self._open(), {}
+        interrupted.close()
 
 
 class AsyncGrpc(_Channel):
