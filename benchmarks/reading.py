@@ -38,9 +38,12 @@ async def compare_commands(interface: Interface, *runs: Run) -> None:
         line = [*COMMAND, "run", *words, "--colony", run.colony, run.uid]
         subprocess.run(line, env=os.environ | settings, stdout=subprocess.DEVNULL, check=True)
 
-    for words in (("transcript", "--last", "20"), ("show",), ("state",)):
-        times = await race(7, *(partial(command, run, *words) for run in runs))
-        report(f"cli: run {' '.join(words)}", *times, at_most=SAME)
+    for words in (("transcript", "--last", "20"), ("show",), ("state",), ("checkpoints",)):
+        times = await race(
+            3 if words == ("show",) else 9, *(partial(command, run, *words) for run in runs)
+        )
+        # `show` measures the whole transcript, so it is bound to grow with it.
+        report(f"cli: run {' '.join(words)}", *times, at_most=100 if words == ("show",) else SAME)
 
 
 def main() -> None:

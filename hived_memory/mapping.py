@@ -49,7 +49,8 @@ MAX_NAME_LENGTH = 65_536
 _MAX_SEGMENT = 128
 _MAX_VERBATIM_KEY = 1024  # bytes; Postgres cannot index a key much over 2,700
 
-_FILE_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,128}")
+FILE_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,128}")
+"""What mindD's artifact drivers take as a tenant, a namespace or an id."""
 _ESCAPED = re.compile(rb"[^a-zA-Z0-9.-]")
 _ARTIFACT_SEGMENT = re.compile(r"[a-z0-9-]{1,48}")
 _LIKE_SYNTAX = re.compile(r"[_%\\]")
@@ -103,9 +104,14 @@ def _head_of(raw: bytes) -> str:
     return raw[:_MAX_VERBATIM_KEY].decode(errors="ignore")
 
 
+def clashes_on_fs(artifact_id: str) -> bool:
+    """Whether the fs driver would take this id for another artifact's metadata file."""
+    return artifact_id.lower().endswith((".json", ".json.tmp"))
+
+
 def tenant(colony: str) -> str:
     check_name(colony, "the Colony name")
-    if not _FILE_NAME.fullmatch(colony) or colony in (".", ".."):
+    if not FILE_NAME.fullmatch(colony) or colony in (".", ".."):
         raise InvalidInputError(
             f"Colony {colony[:140]!r} cannot be a mindD tenant, because mindD's artifact drivers "
             "make a folder of it: name it with 1 to 128 of a-z, A-Z, 0-9, '_', '.' and '-'"
@@ -179,7 +185,7 @@ class Scope(NamedTuple):
     def foreign_artifact_id(self, name: str) -> str | None:
         """The id that another mindD client would give this name, if it can be one."""
         id = self.artifact_prefix + name
-        return id if _FILE_NAME.fullmatch(id) and not id.endswith((".json", ".json.tmp")) else None
+        return id if FILE_NAME.fullmatch(id) and not clashes_on_fs(id) else None
 
     def lease_key(self, name: str) -> str:
         return f"{self.prefix}lease/{_leaf(name, 'a lease name')}"
@@ -298,6 +304,8 @@ def run_claims(
         raise InvalidInputError(f"a Run's attempt counts from 1, so it cannot be {run.attempt!r}")
     check_name(run.agent, "the Agent name")
     _check_access(access, "the Run")
+    if not isinstance(shared, Mapping):
+        raise InvalidInputError("shared maps each scope to its access: {'session': 'write'}")
     # Even a read-only grant fills key_prefixes, because an empty list would confine nothing.
     prefixes = {"write": [*Scope.of_run(run.uid).prefixes], "read": []}
     for name, shared_access in shared.items():

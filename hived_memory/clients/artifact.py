@@ -104,11 +104,11 @@ class ArtifactClient(NamedTuple):
         after, page = prefix, 64
         while True:
             request = artifact.ListRequest(namespace=self.namespace, start_after=after, limit=page)
-            metas = await self.connection.collect(rpcs.ARTIFACT_LIST, request)
+            metas = await self.connection.page(rpcs.ARTIFACT_LIST, request)
             for meta in metas:
                 if not meta.id.startswith(prefix):
                     return
                 yield meta
-            if len(metas) < page:
+            if len(metas) < request.limit:
                 return
-            after, page = metas[-1].id, 500
+            after, page = metas[-1].id, 500 if request.limit == page else request.limit

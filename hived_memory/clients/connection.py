@@ -102,6 +102,16 @@ class Connection:
 
         return await self.retrying(attempt)
 
+    async def page(self, rpc: Rpc[Any, Reply], request: Any) -> list[Reply]:
+        """`collect` for a request with a `limit`, which is lowered if a policy caps it."""
+        while True:
+            try:
+                return await self.collect(rpc, request)
+            except errors.LimitError:
+                if request.limit < 2:
+                    raise
+                request.limit //= 2
+
     async def stream(
         self, rpc: Rpc[Request, Reply], request_after: Callable[[Reply | None], Request]
     ) -> AsyncGenerator[Reply, None]:
@@ -131,8 +141,8 @@ class Connection:
             with self._span(rpc) as context:
                 headers = _headers(token, context)
                 return await transport.call(rpc, request, headers, timeout or self.timeout)
-        except errors.TokenError as error:
-            raise await self._replace(token, error) from None
+        except (errors.TokenError, errors.ConfigError) as error:
+            raise await self._after_refusal(rpc, token, error) from None
 
     async def stream_once(
         self, rpc: Rpc[Request, Reply], request: Request, timeout: float | None = None
@@ -145,8 +155,8 @@ class Connection:
                 async with aclosing(stream) as replies:
                     async for reply in replies:
                         yield reply
-        except errors.TokenError as error:
-            raise await self._replace(token, error) from None
+        except (errors.TokenError, errors.ConfigError) as error:
+            raise await self._after_refusal(rpc, token, error) from None
 
     async def upload_once(
         self, rpc: Rpc[Request, Reply], requests: AsyncIterator[Request], timeout: float
@@ -155,8 +165,8 @@ class Connection:
         try:
             with self._span(rpc) as context:
                 return await transport.upload(rpc, requests, _headers(token, context), timeout)
-        except errors.TokenError as error:
-            raise await self._replace(token, error) from None
+        except (errors.TokenError, errors.ConfigError) as error:
+            raise await self._after_refusal(rpc, token, error) from None
 
     async def retrying(self, attempt: Callable[[], Awaitable[T]], *, repeatable: bool = True) -> T:
         """Make `attempt` until it succeeds. Unless it is repeatable, only while it never landed."""
@@ -191,9 +201,15 @@ class Connection:
             before_sleep=_count_retry,
         )(next_attempt)
 
-    async def _replace(self, token: str, error: errors.TokenError) -> errors.TokenError:
-        await self._credentials.replace(token, error)
-        return TokenReplacedError(str(error), status=error.status)
+    async def _after_refusal(
+        self, rpc: Rpc[Any, Any], token: str, error: errors.HivedMemoryError
+    ) -> errors.HivedMemoryError:
+        if isinstance(error, errors.TokenError):
+            await self._credentials.replace(token, error)
+            return TokenReplacedError(str(error), status=error.status)
+        if error.status == "NOT_FOUND":  # mindD names the namespace, which all blocks may share.
+            return errors.ConfigError(f"the {rpc.block} block's {error}", status=error.status)
+        return error
 
     def _span(self, rpc: Rpc[Any, Any]) -> AbstractContextManager[dict[str, str]]:
         if telemetry.is_tracing():

@@ -64,13 +64,13 @@ class EpisodicClient(NamedTuple):
         request = episodic.RangeRequest(
             namespace=self.namespace, session_id=session, after_cursor=after, limit=_SMALL_PAGE
         )
-        return await self.connection.collect(rpcs.EPISODIC_RANGE, request)
+        return await self.connection.page(rpcs.EPISODIC_RANGE, request)
 
     async def range_back(
         self, session: str, *, expect: int, after: int = 0, before: int = 0
     ) -> AsyncGenerator[episodic.Event, None]:
         """A session's events, newest first, in pages. `expect` is how many the caller may want."""
-        limit = min(expect, _PAGE)
+        limit, most = min(expect, _PAGE), _PAGE
         while True:
             request = episodic.RangeRequest(
                 namespace=self.namespace,
@@ -80,12 +80,13 @@ class EpisodicClient(NamedTuple):
                 reverse=True,
                 limit=limit,
             )
-            page = await self.connection.collect(rpcs.EPISODIC_RANGE, request)
+            page = await self.connection.page(rpcs.EPISODIC_RANGE, request)
             for event in page:
                 yield event
-            if len(page) < limit:
+            if len(page) < request.limit:
                 return
-            before, limit = page[-1].cursor, min(limit * 4, _PAGE)
+            most = request.limit if request.limit < limit else most
+            before, limit = page[-1].cursor, min(limit * 4, most)
 
     async def tail(self, *, after: int, timeout: float) -> AsyncGenerator[episodic.Event, None]:
         """Every session's events after a cursor, old and then live, until the call breaks."""

@@ -31,6 +31,7 @@ _OPTIONS: tuple[_Option, ...] = (
     ("grpc.dns_min_time_between_resolutions_ms", 1000),
     ("grpc.use_local_subchannel_pool", 1),  # Or a new handle would inherit an old one's backoff.
 )
+_ASYNC_FAILURES = (grpc.RpcError, grpc.aio.UsageError, asyncio.CancelledError)
 _UNCONNECTED = ("failed to connect to all addresses", "errors resolving", "DNS resolution failed")
 
 
@@ -79,7 +80,7 @@ class _Channel:
 
     def _error(self, error: Any) -> HivedMemoryError:
         error.__traceback__ = None  # It holds the call, which keeps a closed channel's socket open.
-        if isinstance(error, ValueError | grpc.aio.UsageError):
+        if isinstance(error, ValueError | grpc.aio.UsageError | asyncio.CancelledError):
             return UsageError("the handle was closed during the call")
         status, message = error.code().name, error.details() or ""
         if status == "UNAVAILABLE" and message.startswith(_UNCONNECTED):
@@ -174,8 +175,8 @@ class AsyncGrpc(_Channel):
     ) -> Reply:
         try:
             return await self._method(rpc)(request, timeout=timeout, metadata=headers)  # type: ignore[no-any-return]
-        except (grpc.RpcError, grpc.aio.UsageError) as error:
-            raise self._error(error) from None
+        except _ASYNC_FAILURES as error:
+            raise self._error_or_cancellation(error) from None
 
     async def stream(
         self, rpc: Rpc[Request, Reply], request: Request, headers: Headers, timeout: float
@@ -188,8 +189,8 @@ class AsyncGrpc(_Channel):
             finally:
                 call.cancel()
                 del call  # An error's traceback keeps this frame.
-        except (grpc.RpcError, grpc.aio.UsageError) as error:
-            raise self._error(error) from None
+        except _ASYNC_FAILURES as error:
+            raise self._error_or_cancellation(error) from None
 
     async def upload(
         self,
@@ -206,11 +207,17 @@ class AsyncGrpc(_Channel):
                     await call.write(request)
                 await call.done_writing()
             return await call  # type: ignore[no-any-return]
-        except grpc.RpcError as error:
-            raise self._error(error) from None
+        except _ASYNC_FAILURES as error:
+            raise self._error_or_cancellation(error) from None
         finally:
             call.cancel()
             del call  # An error's traceback keeps this frame.
 
     async def close(self) -> None:
         await self._channel.close()
+
+    def _error_or_cancellation(self, error: BaseException) -> BaseException:
+        # Closing the channel cancels its calls, which would pass for a cancellation of their tasks.
+        task = asyncio.current_task()
+        is_cancelled = isinstance(error, asyncio.CancelledError) and task and task.cancelling()
+        return error if is_cancelled else self._error(error)

@@ -101,11 +101,16 @@ class Threads(Runtime):
 class _ThreadLock:
     def __init__(self) -> None:
         self._lock = threading.Lock()
+        self._owner: int | None = None
 
     async def __aenter__(self) -> None:
+        if self._owner == threading.get_ident():
+            raise _reentered()
         self._lock.acquire()
+        self._owner = threading.get_ident()
 
     async def __aexit__(self, *_: object) -> None:
+        self._owner = None
         self._lock.release()
 
 
@@ -152,10 +157,33 @@ class Tasks(Runtime):
         task.add_done_callback(self._tasks.discard)
 
     def lock(self) -> AbstractAsyncContextManager[None]:
-        return asyncio.Lock()
+        return _TaskLock()
 
     def signal(self) -> Signal:
         return _TaskSignal()
+
+
+class _TaskLock:
+    def __init__(self) -> None:
+        self._lock = asyncio.Lock()
+        self._owner: object = None
+
+    async def __aenter__(self) -> None:
+        if self._owner is asyncio.current_task():
+            raise _reentered()
+        await self._lock.acquire()
+        self._owner = asyncio.current_task()
+
+    async def __aexit__(self, *_: object) -> None:
+        self._owner = None
+        self._lock.release()
+
+
+def _reentered() -> UsageError:
+    return UsageError(
+        "the handle was called from inside one of its own calls, as by a signal handler or renew=; "
+        "set a flag there, and make the call afterwards"
+    )
 
 
 class _TaskSignal:

@@ -21,6 +21,7 @@ MAX_VALUE_BYTES = 3 * 1024 * 1024
 _UPDATE_SECONDS = 30
 _KEYS_PER_CALL = 1000
 _EMPTY_STAMP = "hived-empty"
+_EXPIRY_STAMP = "hived-expiry"
 _WRITE_STAMP = "hived-write"
 
 
@@ -82,10 +83,20 @@ class AsyncKV:
         `if_version` raises ConflictError unless the key is at that version. 0 means absent, and is
         no lock on Postgres, where two racers can both create the key: use `update` or a lease.
         """
+        return await self._put(key, value, ttl, if_version, {})
+
+    async def _put(
+        self,
+        key: str,
+        value: bytes,
+        ttl: float | timedelta | None,
+        if_version: int | None,
+        metadata: dict[str, str],
+    ) -> int:
         self._context.check_writable()
         stored = self._scope.kv_key(key)
         lifetime = None if ttl is None else timedelta(seconds=seconds(ttl, "ttl"))
-        metadata = mapping.name_stamp(key, stored, self._scope.kv_prefix)
+        metadata |= mapping.name_stamp(key, stored, self._scope.kv_prefix)
         metadata.update(self._context.stamps)
         if not (value := _check_value(value)):  # Postgres cannot store an empty value.
             value, metadata[_EMPTY_STAMP] = b"\0", "1"
@@ -127,8 +138,8 @@ class AsyncKV:
         give_up_at = time.monotonic() + _UPDATE_SECONDS
         pause = 0.002
         while True:
-            current = await self.get(key)
-            if current is None and self._context.is_granted("lease"):
+            current = await self._client.get(self._scope.kv_key(key))
+            if not current.found and self._context.is_granted("lease"):
                 updated = await self._create(key, change)
             else:
                 updated = await self._replace(key, current, change)
@@ -146,27 +157,33 @@ class AsyncKV:
             await lease.acquire()
         except errors.LeaseHeldError:
             return None
+        except errors.ConfigError as error:
+            if error.status != "NOT_FOUND":  # A mindD without leases has only the plain write.
+                raise
         try:
-            return await self._replace(key, await self.get(key), change)
+            return await self._replace(key, await self._client.get(self._scope.kv_key(key)), change)
         finally:
             with suppress(errors.LeaseLostError):  # The write's own version has told what counts.
                 await lease.release()
 
     async def _replace(
-        self, key: str, current: Item | None, change: Callable[[bytes | None], bytes]
+        self, key: str, current: wire.GetResponse, change: Callable[[bytes | None], bytes]
     ) -> Item | None:
-        value = change(current.value if current else None)
-        expires_at = current.expires_at if current else None
-        ttl = max((expires_at - datetime.now(UTC)).total_seconds(), 0.001) if expires_at else None
+        item = _item(key, current)
+        value = change(item.value if current.found else None)
+        ttl, metadata = None, {}
+        if item.expires_at:
+            # Always from the first expiry, or each update would add the two clocks' difference.
+            stamp = current.metadata.get(_EXPIRY_STAMP, "")
+            expiry = int(stamp) if stamp.isdecimal() else current.expires_at.ToMilliseconds()
+            ttl, metadata = max(expiry / 1000 - time.time(), 0.001), {_EXPIRY_STAMP: str(expiry)}
         try:
-            version = await self.put(
-                key, value, ttl=ttl, if_version=current.version if current else 0
-            )
+            version = await self._put(key, value, ttl, current.version, metadata)
         except _OverwroteError:
             raise
         except errors.ConflictError:
             return None
-        return Item(key, value, version, self._context.author, expires_at)
+        return Item(key, value, version, self._context.author, item.expires_at)
 
 
 class KV(Blocking[AsyncKV]):

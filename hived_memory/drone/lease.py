@@ -69,7 +69,8 @@ class AsyncLease:
         self._released.notify()
         try:
             # Release says yes to an expired lease too, and the database's clock decides that.
-            await self._renew(holder_id, _RELEASE_TIMEOUT)
+            with suppress(errors.TokenError):  # The release can go on with the renewed token.
+                await self._renew(holder_id, _RELEASE_TIMEOUT)
             await self._client.release(self._key, holder_id, timeout=_RELEASE_TIMEOUT)
         except errors.LeaseLostError:
             was_held = False

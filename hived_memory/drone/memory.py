@@ -133,6 +133,7 @@ class AsyncRunMemory(AsyncBlocks):
         """
         self._require_journal_blocks()
         self._context.check_granted_writing()
+        models.check_kind(kind)
         with telemetry.span("hived_memory.resume", self._attributes) as span:
             found, encoded, events = await self._writer.resume()
             step = found.head.step
@@ -153,7 +154,7 @@ class AsyncRunMemory(AsyncBlocks):
             encoded = state_codec.encode(
                 models.to_plain(state) if models.is_model(state) else state
             )
-            listed = [events] if isinstance(events, Event) else events
+            listed = [events] if isinstance(events, Event) else events or ()
             found = await self._writer.commit(encoded, [*map(event_codec.encode, listed)], step)
             span.set_attribute(telemetry.STEP, found.head.step)
             return found.ref(found.head.step)

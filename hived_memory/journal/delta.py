@@ -4,19 +4,19 @@ Working on bytes sees every change that the encoding does, in place or not and a
 does its comparing and searching in C. How well it matches decides the size, never the result.
 """
 
+from bisect import bisect_right
+from itertools import accumulate
 from typing import Literal, TypeAlias
 
 Splice: TypeAlias = tuple[int, int, bytes]
 """At this offset of the old bytes, remove this many and insert these. Offsets ascend."""
 
-_Bytes: TypeAlias = bytes | bytearray
-
 _SMALLEST_WORTH_COMPARING = 256
 _FIRST_REACH = 16
-_IN_PLACE_SPLICES = 8
+_PIECE_BYTES = 32 * 1024
 
 
-def diff(old: _Bytes, new: bytes) -> list[Splice] | None:
+def diff(old: bytes, new: bytes) -> list[Splice] | None:
     """The splices that turn `old` into `new`, or None if `new` is cheaper to store whole."""
     if min(len(old), len(new)) < _SMALLEST_WORTH_COMPARING:
         return None
@@ -44,37 +44,48 @@ def diff(old: _Bytes, new: bytes) -> list[Splice] | None:
     return splices
 
 
-def apply(state: bytearray, splices: list[Splice]) -> None:
-    """Change `state` in place. Raises ValueError for splices that do not fit it."""
-    end = 0
-    for offset, removed, _ in splices:
-        if offset < end or removed < 0 or offset + removed > len(state):
-            raise ValueError("a splice is out of bounds")
-        end = offset + removed
-    if len(splices) <= _IN_PLACE_SPLICES:
+class Replay:
+    """A state in pieces, so that a splice moves the bytes of one piece and not all that follow."""
+
+    def __init__(self, state: bytes) -> None:
+        self._pieces = _split(state)
+
+    def apply(self, splices: list[Splice]) -> None:
+        """Raises ValueError for splices that do not fit."""
+        pieces = self._pieces
+        starts = [0, *accumulate(map(len, pieces))]
+        limit = starts.pop()
+        # Last first, so that the offsets of those still to come stay true.
         for offset, removed, inserted in reversed(splices):
-            state[offset : offset + removed] = inserted
-        return
-    pieces: list[_Bytes] = []
-    end = 0
-    for offset, removed, inserted in splices:
-        pieces += state[end:offset], inserted
-        end = offset + removed
-    state[:end] = b"".join(pieces)
+            if not 0 <= offset <= offset + removed <= limit:
+                raise ValueError("a splice is out of bounds")
+            limit = offset
+            first = index = bisect_right(starts, offset) - 1
+            at = offset - starts[first]
+            removed -= len(pieces[first]) - at
+            pieces[first][at : len(pieces[first]) + removed] = inserted
+            while removed > 0:
+                piece = pieces[index := index + 1]
+                removed -= (length := len(piece))
+                del piece[: length + removed]
+            if len(pieces[first]) > 4 * _PIECE_BYTES:
+                # Up to the splice it stays one piece, for the offsets still to come.
+                pieces[first + 1 : first + 1] = _split(pieces[first][at:])
+                del pieces[first][at:]
+
+    def result(self) -> bytes:
+        return b"".join(self._pieces)
 
 
-def replay_cost(splices: list[Splice], size: int) -> int:
-    """What `apply` takes, counted in bytes that could be downloaded in the same time."""
-    if len(splices) > _IN_PLACE_SPLICES:
-        return size // 8 + 256 * len(splices)
-    shifted = sum(size - offset for offset, removed, new in splices if removed != len(new))
-    return max(shifted, 0) // 32
+def _split(data: bytes | bytearray) -> list[bytearray]:
+    view = memoryview(data)
+    return [bytearray(view[at : at + _PIECE_BYTES]) for at in range(0, len(data) + 1, _PIECE_BYTES)]
 
 
 class _Pair:
     """Two byte strings. `i` and `a` index the old one, `j` and `b` the new one."""
 
-    def __init__(self, old: _Bytes, new: bytes) -> None:
+    def __init__(self, old: bytes, new: bytes) -> None:
         self.old, self.new = old, new
         self.old_end, self.new_end = len(old), len(new)
         self._view = memoryview(new)

@@ -44,9 +44,8 @@ def encode(event: Event) -> StoredEvent:
 
 def _encode_json(payload: object) -> bytes:
     try:
-        encoded = _to_json(payload)
         # The encoder writes NaN as null, and keys and bytes as text, without a word.
-        if is_plain(payload) and _from_json(encoded) == payload:
+        if is_plain(payload) and _from_json(encoded := _to_json(payload)) == payload:
             return encoded
     except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
         pass

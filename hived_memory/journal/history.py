@@ -13,22 +13,22 @@ from hived_memory.journal.store import Piece, Store
 _USUAL_SEGMENT_BYTES = 32 * 1024
 
 
-async def latest_state(found: Found) -> bytearray:
+async def latest_state(found: Found) -> bytes:
     """The encoded state at the head's step, usually in one round trip. Empty before the first."""
     store, _, head = found
     if not head.step:
-        return bytearray()
+        return b""
     snapshot = store.snapshot_chunks(head.base, head.snapshot_size)
     segments = _segment_pieces(store, head.segments())
     values = await store.read(snapshot + segments)
     checkpoints = [each for key, _ in segments for each in _open_segment(store, key, values[key])]
     first = head.base + 1 if snapshot else head.base
-    state = bytearray().join([values.pop(key) for key, _ in snapshot])
+    state = b"".join([values.pop(key) for key, _ in snapshot])
     needed = [each for each in (*checkpoints, *head.checkpoints) if each.step >= first]
     return await _replay(store, state, needed, head.digest)
 
 
-async def state_at(found: Found, step: int) -> bytearray:
+async def state_at(found: Found, step: int) -> bytes:
     """The encoded state that was committed as `step`."""
     store = found.store
     listed = await store.kv.scan(store.keys.snapshot_prefix, values=False)
@@ -44,12 +44,12 @@ async def state_at(found: Found, step: int) -> bytearray:
     if not trail or trail[0].step != step:
         raise NotFoundError(f"the Run has no checkpoint at step {step}")
 
-    wanted, state = trail[0], bytearray()
+    wanted, state = trail[0], b""
     if not trail[-1].is_whole:
         trail.pop()
         chunks = store.snapshot_chunks(base, size)
         values = await store.read(chunks)
-        state = bytearray().join([values.pop(key) for key, _ in chunks])
+        state = b"".join([values.pop(key) for key, _ in chunks])
     return await _replay(store, state, trail[::-1], wanted.digest)
 
 
@@ -100,17 +100,19 @@ def _segment_pieces(store: Store, segments: Iterable[tuple[int, int]]) -> list[P
 
 
 async def _replay(
-    store: Store, state: bytearray, checkpoints: Sequence[Checkpoint], digest: int
-) -> bytearray:
+    store: Store, snapshot: bytes, checkpoints: Sequence[Checkpoint], digest: int
+) -> bytes:
+    """From the snapshot or, without one, from the first checkpoint, which is then whole."""
     contents = await store.resolve([checkpoint.data for checkpoint in checkpoints])
-    for checkpoint, data in zip(checkpoints, contents, strict=True):
-        if checkpoint.is_whole:
-            state = bytearray(data)
-            continue
+    state = snapshot or (contents.pop(0) if contents else b"")
+    if contents:
+        replay = delta.Replay(state)
         try:
-            delta.apply(state, records.SPLICES.unpack(data))
+            for data in contents:
+                replay.apply(records.SPLICES.unpack(data))
         except ValueError:
-            raise records.damaged(f"the Run's state at step {checkpoint.step}") from None
+            raise records.damaged("a checkpoint of the Run") from None
+        state = replay.result()
     if records.digest(state) != digest:
         raise records.damaged("the Run's state")
     return state

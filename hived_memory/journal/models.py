@@ -8,7 +8,8 @@ import dataclasses
 import sys
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any, TypeVar, get_origin
 
 import msgspec
 
@@ -23,6 +24,11 @@ _KEPT_AS_THEY_ARE = (bytes, datetime)
 def is_model(value: object) -> bool:
     kind = type(value)
     return dataclasses.is_dataclass(kind) or _is_pydantic(kind)
+
+
+def check_kind(kind: object) -> None:
+    if kind is not None and not isinstance(kind, type) and get_origin(kind) is None:
+        raise InvalidInputError("pass the state's class itself, as in resume(State)")
 
 
 def to_plain(model: object) -> Any:
@@ -40,8 +46,9 @@ def from_plain(plain: Any, kind: type[T]) -> T:
     try:
         return _load(plain, kind)
     except Refusal as refusal:
+        name = getattr(kind, "__name__", kind)
         raise InvalidInputError(
-            f"the stored state{''.join(refusal.path)} does not fit {kind.__name__}; "
+            f"the stored state{''.join(refusal.path)} does not fit {name}; "
             "give new fields defaults, or read it without a type and convert it"
         ) from None
 
@@ -101,12 +108,14 @@ def _require_same(original: Any, rebuilt: Any) -> None:
     parts: Iterable[tuple[Any, Any, Any]] = ()
     if kind in (list, tuple) and len(original) == len(rebuilt):
         parts = zip(range(len(original)), original, rebuilt, strict=True)
+    elif kind in (dict, set, frozenset) and set(map(type, original)) != set(map(type, rebuilt)):
+        raise Refusal("has keys or members that would come back as another type; declare theirs")
     elif kind is dict and original.keys() == rebuilt.keys():
         parts = ((key, item, rebuilt[key]) for key, item in original.items())
     elif is_model(original):
         twin = _attributes(rebuilt)
         parts = ((name, item, twin.get(name)) for name, item in _attributes(original).items())
-    elif original != rebuilt and repr(original) != repr(rebuilt):  # NaN equals nothing.
+    elif original != rebuilt and (original == original or rebuilt == rebuilt):  # Unless both NaN.
         raise Refusal("would come back with another value; store it as plain data")
     for key, item, twin_item in parts:
         if item is not twin_item:
@@ -120,6 +129,12 @@ def _require_same(original: Any, rebuilt: Any) -> None:
 
 
 def _attributes(model: Any) -> dict[str, Any]:
+    """Its fields, and whatever else has been set on it, apart from caches."""
     if _is_pydantic(type(model)):
-        return {**dict(model), **(model.__pydantic_private__ or {})}
-    return {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
+        declared = {**(model.__pydantic_extra__ or {}), **(model.__pydantic_private__ or {})}
+    else:
+        declared = {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
+    for name, value in getattr(model, "__dict__", {}).items():
+        if name not in declared and type(getattr(type(model), name, None)) is not cached_property:
+            declared[name] = value
+    return declared

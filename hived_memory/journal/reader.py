@@ -36,7 +36,7 @@ class Checkpoint(Generic[T]):
     state: T = field(repr=False)
 
 
-def decode_state(encoded: bytearray, kind: type[Any] | None) -> Any:
+def decode_state(encoded: bytes, kind: type[Any] | None) -> Any:
     plain = state.decode(encoded)
     return plain if kind is None else models.from_plain(plain, kind)
 
@@ -89,6 +89,7 @@ class Reader:
         ][::-1]
 
     async def load(self, ref: str | int | None, kind: type[Any] | None) -> Checkpoint[Any]:
+        models.check_kind(kind)
         found = await self.head()
         if not found or not found.head.step:
             raise NotFoundError("the Run has no checkpoint")

@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Callable
 from datetime import datetime, timedelta, timezone
+from itertools import chain
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -44,13 +45,10 @@ TOO_DEEP = f"contains itself, or is nested over {MAX_DEPTH} levels deep; flatten
 
 
 def encode(state: object) -> bytes:
-    try:
-        encoded = _pack(state)  # First, because it stops at a cycle and `is_plain` would not.
-    except (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError):
-        encoded = None
-    if encoded is None or not is_plain(state):
+    encoded = pack_plain(state)
+    if encoded is None:
         try:
-            encoded = _pack(_tagged(state, 0))
+            encoded = _pack(_tagged(state, 0, set()))
         except Refusal as refusal:
             raise refusal.error("state") from None
     if len(encoded) > MAX_STATE_BYTES:
@@ -61,32 +59,57 @@ def encode(state: object) -> bytes:
     return encoded
 
 
-def decode(encoded: bytes | bytearray) -> Any:
+def decode(encoded: bytes) -> Any:
     try:
         return _unpack(encoded)
     except (msgspec.DecodeError, ValueError, TypeError, LookupError, RecursionError, OSError):
         raise DataLossError("the stored state is not in a form that this version reads") from None
 
 
+def pack_plain(value: object) -> bytes | None:
+    """The encoding of a value that needs no extension; None for any other."""
+    try:
+        return _pack(value) if is_plain(value) else None
+    except (UnicodeEncodeError, OverflowError):
+        return None
+
+
 def is_plain(value: object) -> bool:
-    """Whether `value`, which has no cycle, is made of exactly the types that msgpack has.
+    """Whether `value` is made of exactly the types that msgpack has, and has no cycle.
 
     The encoder would turn a tuple, a Counter or a dataclass into a list or a dict without a word.
     Asking the garbage collector for each level's children checks every type at the speed of C.
     """
     level = [value]
     for _ in range(MAX_DEPTH + 1):
-        if not _PLAIN.issuperset(map(type, level)):
-            return False
-        if not (level := gc.get_referents(*level)):
-            return True
+        kinds = set(map(type, level))
+        if kinds <= _SCALARS or not kinds <= _PLAIN:
+            return kinds <= _SCALARS
+        # Each object once, or a cycle would multiply the level at every turn.
+        level = _children_of(*dict(zip(map(id, level), level, strict=True)).values())
     return False
 
 
-def _tagged(value: Any, depth: int) -> object:
+class _Probe:
+    def __init__(self) -> None:
+        self.value: list[None] = []
+
+
+def _walked_children(*values: Any) -> list[object]:
+    dicts = [value for value in values if type(value) is dict]
+    lists = [value for value in values if type(value) is list]
+    return list(chain(*lists, *dicts, *map(dict.values, dicts)))
+
+
+# Early releases of Python 3.13 hide the values of an object's __dict__ from the collector.
+_probe = _Probe()
+_children_of = gc.get_referents if [] in gc.get_referents(vars(_probe)) else _walked_children
+
+
+def _tagged(value: Any, depth: int, ancestors: set[int]) -> object:
     """`value` with an extension in place of everything that msgpack has no type for."""
     kind = type(value)
-    if depth > MAX_DEPTH:
+    if depth > MAX_DEPTH or id(value) in ancestors:
         raise Refusal(TOO_DEEP)
     if kind is str:
         return value if value.isascii() else _tagged_text(value)
@@ -105,13 +128,15 @@ def _tagged(value: Any, depth: int) -> object:
     # An extension takes more stack to read back than a list does, so it counts as two levels.
     depth += 1 if kind in _PLAIN else 2
     items: list[object] = []
+    ancestors.add(id(value))
     for key, item in value.items() if kind is dict else enumerate(value):
         try:
             if kind is dict:
-                items.append(_tagged(key, depth))
-            items.append(_tagged(item, depth))
+                items.append(_tagged(key, depth, ancestors))
+            items.append(_tagged(item, depth, ancestors))
         except Refusal as refusal:
             raise refusal.at(key) from None
+    ancestors.remove(id(value))
     if kind is list:
         return items
     if kind is dict:
@@ -167,5 +192,5 @@ _READERS: dict[int, Callable[[memoryview], object]] = {
     _DATETIME: _read_datetime,
 }
 
-_unpack: Callable[[bytes | bytearray | memoryview], Any]
+_unpack: Callable[[bytes | memoryview], Any]
 _unpack = msgspec.msgpack.Decoder(ext_hook=lambda code, data: _READERS[code](data)).decode

@@ -105,6 +105,7 @@ async def _entries_back(
         return
     # Cursors usually run as event numbers do, but only the numbers are promised to.
     arrived: dict[int, wire.Event] = {}
+    opened: dict[Blob, list[StoredEvent]] = {}
     session = store.keys.scope.transcript_session
     pages = episodic.range_back(session, before=head.shipped_cursor + 1, expect=wanted - after)
     async with aclosing(pages):
@@ -113,7 +114,7 @@ async def _entries_back(
             if metadata.get(_HEAD_STAMP) == store.keys.head_id:
                 arrived[_number(metadata, _SEQ_STAMP)] = stored
             while wanted in arrived:
-                yield await _entry(store, wanted, arrived.pop(wanted))
+                yield await _entry(store, wanted, arrived.pop(wanted), opened)
                 if (wanted := wanted - 1) <= after:
                     return
     # Retention may cut off a closed Run's oldest events, but it leaves no holes.
@@ -124,14 +125,19 @@ async def _entries_back(
         )
 
 
-async def _entry(store: Store, seq: int, stored: wire.Event) -> Entry:
+async def _entry(
+    store: Store, seq: int, stored: wire.Event, opened: dict[Blob, list[StoredEvent]]
+) -> Entry:
     metadata = dict(stored.metadata)
     encoding = metadata.get(events.ENCODING_STAMP)
     payload, is_bytes = stored.payload, encoding == "bytes"
     if encoding == "pointer":
         try:
             pointer = msgspec.json.decode(payload, type=_Pointer)
-            event = (await open_batch(store, pointer.blob))[pointer.index]
+            if pointer.blob not in opened:  # The next pointer may be into the same batch.
+                opened.clear()
+                opened[pointer.blob] = await open_batch(store, pointer.blob)
+            event = opened[pointer.blob][pointer.index]
         except (msgspec.DecodeError, IndexError):
             raise records.damaged(f"event {seq} of the transcript") from None
         payload, is_bytes = event.payload, event.is_bytes

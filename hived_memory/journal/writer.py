@@ -22,14 +22,16 @@ _log = logging.getLogger("hived_memory")
 MAX_STEP = 2**63 - 1
 MAX_BATCH_BYTES = 256 * 1024 * 1024
 _INLINE_BYTES = 256 * 1024
+# Replay costs in bytes. Neither may grow with the state, or snapshots would grow with its square.
 _CHECKPOINT_COST = 2 * 1024
+_SPLICE_COST = 512
 _TAKEOVERS_KEPT = 8
 
 
 class _Tenure:
     """What a writer holds from one `resume()` to the next."""
 
-    def __init__(self, found: Found, state: bytes | bytearray, shipper: Shipper) -> None:
+    def __init__(self, found: Found, state: bytes, shipper: Shipper) -> None:
         self.found = found
         self.state = state
         """The base of the next delta. It moves only when a commit is known to have landed."""
@@ -53,7 +55,7 @@ class Writer:
         if refusal := self._refusal:
             raise type(refusal)(str(refusal))
 
-    async def resume(self) -> tuple[Found, bytearray, list[Entry]]:
+    async def resume(self) -> tuple[Found, bytes, list[Entry]]:
         """Take the Run over. Returns its head, its encoded state and the events since that."""
         async with self._one_at_a_time:
             if self._tenure:
@@ -169,7 +171,7 @@ class Writer:
             head = replace(head, base=step, snapshot_size=0, replay_cost=0)
         else:
             change = records.pack(splices)
-            cost = _CHECKPOINT_COST + len(change) + delta.replay_cost(splices, len(state))
+            cost = _CHECKPOINT_COST + len(change) + _SPLICE_COST * len(splices)
             head = replace(head, replay_cost=head.replay_cost + cost)
         data, digest = await self._place(tenure, change), records.digest(state)
         added = Checkpoint(step, head.time, head.events, len(state), digest, splices is None, data)

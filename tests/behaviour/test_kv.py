@@ -34,7 +34,9 @@ def test_if_version(memory):
 
 def test_ttl_survives_update_and_ends(hive, memory):
     memory.kv.put("k", b"v", ttl=60)
-    memory.kv.update("k", lambda value: value + b"w")
+    hive.clock.advance(10)  # The Cell's clock is now behind the server's.
+    for _ in range(5):
+        memory.kv.update("k", lambda value: value + b"w")
     assert memory.kv.get("k").expires_at
     hive.clock.advance(61)
     assert memory.kv.get("k") is None

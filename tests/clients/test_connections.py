@@ -13,6 +13,7 @@ import trustme
 from hived_memory import (
     TLS,
     AsyncRunMemory,
+    ConfigError,
     Event,
     Grant,
     Issuer,
@@ -191,3 +192,60 @@ def test_a_blocking_handle_works_inside_a_loop(hive):
             return next(memory.transcript.follow()).type
 
     assert asyncio.run(main()) == "e"
+
+
+def test_reconnecting_never_slows_down_however_long_the_outage():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(3)  # Without a cap, the pause before the tenth attempt would pass it.
+        memory = RunMemory(grant(f"127.0.0.1:{listener.getsockname()[1]}"), retry_for=30)
+        with ThreadPoolExecutor() as pool, memory:
+            waiting = pool.submit(memory.kv.get, "k")
+            for _ in range(10):
+                listener.accept()[0].close()
+        assert isinstance(waiting.exception(), UsageError)
+
+
+def test_pages_shrink_to_a_policys_cap(open_memory):
+    rule = {"name": "small", "effect": "cap", "max": {"limit": 10}}
+    with stub(policy={"rules": [rule]}) as server:
+        memory = open_memory(grant(server.endpoint))
+        memory.resume()
+        memory.transcript.append(*(Event("e", n) for n in range(35)))
+        memory.flush()
+        assert [entry.payload for entry in memory.resume().events] == list(range(35))
+        for n in range(12):
+            memory.artifacts.put(str(n), b"")
+        assert len(memory.artifacts.list()) == 12
+
+
+def test_a_server_with_only_kv_names_what_it_lacks(open_memory):
+    namespaces = [{"block": "kv", "name": "hived", "backend": "m"}]
+    with stub(backends=[{"name": "m", "driver": "memory"}], namespaces=namespaces) as server:
+        memory = open_memory(grant(server.endpoint))
+        assert memory.kv.update("k", lambda value: b"v").version == 1
+        with pytest.raises(ConfigError, match='the lease block\'s namespace "hived"'):
+            memory.lease("plan").acquire()
+
+
+def test_calling_a_handle_from_inside_itself_is_refused(hive):
+    def renew():
+        with pytest.raises(UsageError, match="inside one of its own calls"):
+            memory.flush()
+        return hive.grant(memory.run)
+
+    with RunMemory(hive.grant(), renew=renew) as memory:
+        memory.resume()
+        hive.clock.advance(3600)
+        assert memory.commit("state")
+
+
+def test_closing_an_async_handle_cancels_no_other_task(hive):
+    async def main():
+        memory, fault = AsyncRunMemory(hive.grant()), hive.faults.pause(1)
+        writing = asyncio.create_task(memory.kv.put("k", b"v"))
+        await asyncio.to_thread(fault.struck.wait)
+        await memory.close()
+        with pytest.raises(UsageError, match="closed during the call"):
+            await writing
+
+    asyncio.run(main())

@@ -107,12 +107,12 @@ def test_the_parsers_raise_nothing_but_data_loss(data):
 
 
 @given(st.lists(st.tuples(st.integers(-5, 40), st.integers(-5, 40), st.binary(max_size=3))))
-def test_splices_apply_whole_or_not_at_all(splices):
-    before = bytes(range(32))
-    result = bytearray(before)
-    try:
-        delta.apply(result, splices)
-    except ValueError:
-        assert result == before
+def test_splices_that_do_not_fit_are_refused(splices):
+    bounds = [0, *(edge for at, removed, _ in splices for edge in (at, at + removed)), 32]
+    replay = delta.Replay(bytes(32))
+    if bounds == sorted(bounds):
+        replay.apply(splices)
+        assert len(replay.result()) == 32 + sum(len(new) - removed for _, removed, new in splices)
     else:
-        assert len(result) == 32 + sum(len(new) - removed for _, removed, new in splices)
+        with pytest.raises(ValueError, match="out of bounds"):
+            replay.apply(splices)

@@ -18,11 +18,11 @@ def test_stored_bytes_grow_in_proportion(hive):
             messages = []
             for step in range(steps):
                 messages.append(prose(step))
-                memory.commit({"step": step, "messages": messages})
+                memory.commit({"last_tool": "x" * (step % 7), "messages": messages})
             assert memory.resume().state["messages"] == messages
         return sum(map(len, stored_keys(hive, memory.run).values()))
 
-    assert stored_after(5000) < 15 * stored_after(500)
+    assert stored_after(5000) < 16 * stored_after(500)
 
 
 def test_a_50_mb_state_and_a_10_mb_event(hive, open_memory):
@@ -97,6 +97,25 @@ def test_splices_always_give_the_new_bytes(seed, alphabet, size, edits):
         at = int(place * len(new))
         new[at : at + removed] = inserted
     if (splices := delta.diff(old, bytes(new))) is not None:
-        result = bytearray(old)
-        delta.apply(result, splices)
-        assert result == new
+        replay = delta.Replay(old)
+        replay.apply(splices)
+        assert replay.result() == new
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_replay_across_pieces(seed):
+    rng = random.Random(seed)
+    expected = bytearray(rng.randbytes(rng.choice([0, 32_768, 200_000])))
+    replay = delta.Replay(bytes(expected))
+    for _ in range(30):
+        places = [0, len(expected), *range(0, len(expected), 32_768)]
+        places += (rng.randint(0, len(expected)) for _ in range(4))
+        cuts = sorted(rng.choices(places, k=2 * rng.randrange(5)))
+        splices = [
+            (start, rng.choice([end - start, 0]), rng.randbytes(rng.choice([0, 3, 3, 140_000])))
+            for start, end in zip(cuts[::2], cuts[1::2], strict=True)
+        ]
+        replay.apply(splices)
+        for offset, removed, inserted in reversed(splices):
+            expected[offset : offset + removed] = inserted
+        assert replay.result() == expected

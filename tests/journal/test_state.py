@@ -84,6 +84,15 @@ class Chat(pydantic.BaseModel):
     extra: Any = None
 
 
+class Login(pydantic.BaseModel):
+    key: pydantic.SecretStr
+
+
+def with_attribute(model, **attributes):
+    vars(model).update(attributes)
+    return model
+
+
 EXACT = [
     *("nul\0", "lone \ud800", "é", "", b"", b"\0\xff", None, True, 1, 1.0),
     *(2**64 - 1, 2**64, -(2**63) - 1, 10**400, math.nan, math.inf, -math.inf, -0.0),
@@ -128,6 +137,16 @@ def test_cycles_and_depth(memory, value):
         memory.commit(Plan(extra=value))
     with pytest.raises(LimitError, match=r"payload\['a'\]\[0\]"):
         memory.commit(None, [Event("e", {"a": value})])
+
+
+def test_an_objects_own_dict_is_checked_like_any_other(memory):
+    with pytest.raises(InvalidInputError, match=r"state\['role'\] is of type Color"):
+        memory.commit(vars(Message(Color.RED, "hi")))
+
+
+def test_resume_takes_a_class_and_says_so_before_taking_over(memory):
+    with pytest.raises(InvalidInputError, match="class itself"):
+        memory.resume(Plan())
 
 
 def test_every_change_in_place_is_in_the_next_checkpoint(memory):
@@ -188,8 +207,11 @@ def test_models_come_back(memory):
         (Plan(extra=object()), r"state\.extra is of type object"),
         (Chat.model_construct(turns="secret"), r"state\.turns does not fit"),
         (Chat(extra=[Reply(Text="secret")]), r"state\.extra\[0\] is of type Reply"),
+        (Login(key="secret"), r"state\.key would come back with another value"),
+        (Plan(tags={Color.RED}), r"state\.tags has keys or members"),
+        (with_attribute(Plan(), seen=["secret"]), r"state\.seen is of type list"),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_a_model_that_would_not_come_back_is_refused_at_commit(memory, state, problem):
     with pytest.raises(InvalidInputError, match=problem) as refusal:

@@ -6,25 +6,15 @@ from dataclasses import dataclass
 from operator import attrgetter, itemgetter
 from typing import Any
 
-import msgspec
 from langchain_core.messages import BaseMessage
 
 from hived_memory.integrations.langgraph.records import pack
-from hived_memory.journal.state import is_plain
+from hived_memory.journal.state import pack_plain
 
 # Shared by every likeness, which keeps a long thread's comparisons in the processor's cache.
 _EMPTY: dict[type, object] = {list: [], dict: {}}
 
 _fields_of, _extras_of = attrgetter("__dict__"), attrgetter("__pydantic_extra__")
-
-
-def plain_bytes(value: object) -> bytes | None:
-    """Bytes that only this value has, or None if it is more than msgpack's own types."""
-    try:
-        packed = pack(value)
-    except (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError):
-        return None
-    return packed if is_plain(value) else None
 
 
 @dataclass(slots=True, repr=False)
@@ -40,7 +30,7 @@ class Likeness:
     def of(cls, message: BaseMessage) -> "Likeness | None":
         """None if the message holds something whose changes a comparison could miss."""
         fields = dict(message.__dict__)
-        if message.__pydantic_extra__ or message.__pydantic_private__ or not plain_bytes(fields):
+        if message.__pydantic_extra__ or message.__pydantic_private__ or not pack_plain(fields):
             return None
         names = []
         for name, value in fields.items():

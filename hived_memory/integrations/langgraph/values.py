@@ -13,8 +13,9 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from xxhash import xxh3_128_digest
 
 from hived_memory.integrations.langgraph import leaves
-from hived_memory.integrations.langgraph.likeness import Likeness, plain_bytes
+from hived_memory.integrations.langgraph.likeness import Likeness
 from hived_memory.integrations.langgraph.records import Branch, Leaf, Ref, Shape
+from hived_memory.journal.state import pack_plain
 
 _FAN_OUT = 32
 _LARGEST_WHOLE = 1024
@@ -56,7 +57,7 @@ class Values:
     def store(self, serde: SerializerProtocol, value: Any, depth: int = 0) -> Ref:
         if isinstance(value, BaseMessage):
             return self._store_message(serde, value)[1]
-        if (packed := plain_bytes(value)) is None:
+        if (packed := pack_plain(value)) is None:
             return self._split(serde, value, depth)
         digest = xxh3_128_digest(packed, self._seed)
         if (ref := self._plain.get(digest)) is not None:
