@@ -1,6 +1,6 @@
 """Durable, fenced and isolated memory for hiveD Runs, on mindD.
 
-Names are imported when first used, so a Drone loads no signing, settings, HTTP or server code.
+Names are imported when first used, which keeps the Keeper's dependencies out of a Drone.
 """
 
 from importlib import import_module

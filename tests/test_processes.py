@@ -34,7 +34,7 @@ def output(bootstrap, program, before=""):
     return printed.strip()
 
 
-def test_a_drone_loads_no_signing_settings_http_or_server_code(hive):
+def test_a_drone_imports_none_of_the_keepers_dependencies(hive):
     program = """
         with RunMemory.from_bootstrap(BOOTSTRAP) as memory:
             memory.resume()

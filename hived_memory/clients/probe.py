@@ -23,9 +23,9 @@ def tenants_are_apart(
     tls: TLS | None = None,
     timeout: float = 5.0,
 ) -> bool:
-    """Write a short-lived key as one tenant, and look for it as another.
+    """Whether one tenant's key is hidden from another.
 
-    Raises if it cannot tell: a denial or an outage is no proof either way.
+    Raises when the calls are denied or fail, since that would hide the key on any server.
     """
     scope = mapping.Scope.of_run(f"probe-{secrets.token_hex(8)}")
     key = scope.kv_key("probe")

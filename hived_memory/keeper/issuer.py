@@ -137,7 +137,7 @@ class Issuer:
             except HivedMemoryError as error:
                 if verdict is None:
                     raise _inconclusive(error) from None
-                are_apart = verdict  # An outage or a denial is no proof either way.
+                are_apart = verdict  # A failed probe changes nothing.
             if are_apart and not any(seen for seen, _ in self._verdicts.values()):
                 _log.warning(
                     'isolation="colony": Colonies are kept apart, but a Run\'s token reaches its '
