@@ -9,11 +9,12 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, NamedTuple
+from urllib.parse import unquote
 
 from hived_memory import mapping
 from hived_memory._wire import episodic, semantic
 from hived_memory.clients.kv import KVClient
-from hived_memory.errors import DataLossError
+from hived_memory.errors import ConfigError, DataLossError
 from hived_memory.journal import head as heads
 from hived_memory.journal import records
 from hived_memory.journal.events import time_of
@@ -28,8 +29,11 @@ _HEADS_AT_ONCE = 200
 class RunInfo:
     uid: str
     agent: str = ""
-    status: Literal["open", "closed", "purged", "damaged"] = "open"
-    """Open until an operator closes it, whatever phase hiveD has it in."""
+    status: Literal["open", "closed", "purged", "damaged", "unreadable"] = "open"
+    """Open until an operator closes it, whatever phase hiveD has it in.
+
+    A `damaged` Run's head is corrupt; an `unreadable` one's is in a newer format than ours.
+    """
     attempt: int = 0
     step: int = 0
     state_bytes: int = 0
@@ -83,6 +87,12 @@ def summarize(uid: str, head: records.Head) -> RunInfo:
     )
 
 
+def uid_of(scope: Scope) -> str:
+    """For a Run that no stamp names. A very long uid is spelled as its hash, and stays so."""
+    spelled = scope.mark.removeprefix(mapping.ALL_RUNS)
+    return spelled if spelled.startswith("~~") else unquote(spelled.replace("~", "%"))
+
+
 async def runs(kv: KVClient, progress: Progress) -> dict[Scope, RunInfo]:
     """Every Run that has a journal or a kv key."""
     found: dict[Scope, RunInfo] = {}
@@ -104,7 +114,7 @@ async def runs(kv: KVClient, progress: Progress) -> dict[Scope, RunInfo]:
         items = await kv.multi_get([head_keys[scope][0] for scope in batch])
         values = {item.key: item.value for item in items}
         for scope in batch:
-            known = found.get(scope) or RunInfo(scope.mark.removeprefix(mapping.ALL_RUNS))
+            known = found.get(scope) or RunInfo(uid_of(scope))
             first, *rivals = head_keys[scope]
             try:
                 if first in values and not rivals:
@@ -113,6 +123,10 @@ async def runs(kv: KVClient, progress: Progress) -> dict[Scope, RunInfo]:
                     found[scope] = summarize(known.uid, journal.head)
             except DataLossError:
                 found[scope] = RunInfo(known.uid, known.agent, "damaged")
+            except ConfigError as error:
+                if error.status:  # The server's complaint, not the record's.
+                    raise
+                found[scope] = RunInfo(known.uid, known.agent, "unreadable")
         progress("Runs read", start + len(batch))
     return found
 

@@ -100,14 +100,14 @@ class Operator:
 
     def state(self, colony: str, uid: str, at: int | str | None = None) -> Checkpoint[Any]:
         """The checkpoint at a step or a ref; by default, the latest."""
-        with self._journal(colony, uid, _READ_KEYS) as reader:
+        with self._journal(colony, uid, _READ_KEYS, purged_ok=False) as reader:
             return run_blocking(reader.load(at, None))
 
     def diff(
         self, colony: str, uid: str, before: int | str, after: int | str | None = None
     ) -> list[Change]:
         """What changed from one step or ref to another; by default, to the latest."""
-        with self._journal(colony, uid, _READ_KEYS) as reader:
+        with self._journal(colony, uid, _READ_KEYS, purged_ok=False) as reader:
             old, new = (run_blocking(reader.load(at, None)).state for at in (before, after))
         return list(difference.changes(old, new))
 
@@ -120,7 +120,13 @@ class Operator:
         if not missing_ok and (run := self.info(colony, uid)).is_settled:
             return run
         with self._connect(colony, _CLOSE, [Scope.of_run(uid).prefix]) as clients:
-            closed = run_blocking(closing.close(clients.kv, clients.episodic, uid))
+            try:
+                closed = run_blocking(closing.close(clients.kv, clients.episodic, uid))
+            except errors.DataLossError as error:
+                raise errors.DataLossError(
+                    f"Run {uid!r:.80} can be purged, but not closed as it is: {error}",
+                    status=error.status,
+                ) from None
         return inventory.summarize(uid, closed.head)
 
     def purge(self, colony: str, uid: str) -> Purged:
@@ -161,8 +167,11 @@ class Operator:
     def _find(self, colony: str, uid: str) -> tuple[RunInfo, Found | None]:
         scope = Scope.of_run(uid)
         with self._connect(colony, _READ_KEYS, [scope.prefix]) as clients:
-            if journal := run_blocking(heads.find(clients.kv, scope)):
-                return inventory.summarize(uid, journal.head), journal
+            try:
+                if journal := run_blocking(heads.find(clients.kv, scope)):
+                    return inventory.summarize(uid, journal.head), journal
+            except errors.DataLossError:
+                return RunInfo(uid, status="damaged"), None
         ops = (*_READ_SIZES, "semantic.search")
         with self._connect(colony, ops, scope.prefixes, scans_colony=True) as clients:
             if run_blocking(inventory.has_written(clients, scope, self._progress)):
@@ -177,12 +186,16 @@ class Operator:
         ops: Collection[str] = _READ_JOURNAL,
         *,
         missing_ok: bool = False,
+        purged_ok: bool = True,
     ) -> Iterator[Reader]:
         scope = Scope.of_run(uid)
         with self._connect(colony, ops, [scope.prefix]) as clients:
             reader = Reader(clients.kv, clients.episodic, scope)
-            if not missing_ok and not run_blocking(reader.head()):
-                raise _not_found(colony, uid, "has no journal")
+            if not missing_ok:
+                if not (found := run_blocking(reader.head())):
+                    raise _not_found(colony, uid, "has no journal")
+                if found.head.purged and not purged_ok:
+                    raise errors.NotFoundError(f"Run {uid!r:.80} was purged, so its state is gone")
             yield reader
 
     @contextmanager

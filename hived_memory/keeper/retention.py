@@ -36,8 +36,8 @@ _AT_ONCE = 5000
 class Hold(NamedTuple):
     """Something with old events that retention will not cut into."""
 
-    kind: Literal["open", "unshipped", "shared", "foreign"]
-    """An open Run; a closed one with an outbox; a shared scope; or another mindD client."""
+    kind: Literal["open", "unshipped", "damaged", "unreadable", "shared", "foreign"]
+    """The status of a Run; a closed one's outbox; a shared scope; or another mindD client."""
     name: str
     """The Run's uid, or the shared log or mailbox."""
 
@@ -61,14 +61,7 @@ class _Owners:
     def __init__(self, runs: Mapping[Scope, RunInfo], *, shared: bool, foreign: bool) -> None:
         self._shared, self.foreign = shared, None if foreign else _FOREIGN
         self._scopes = sorted(runs)
-        self._holds = {
-            scope: Hold("unshipped" if run.status == "closed" else "open", run.uid)
-            for scope, run in runs.items()
-            if not run.is_settled
-        }
-        self._mailboxes = {
-            Scope("").mailbox_session(hold.name): hold for hold in self._holds.values()
-        }
+        self._holds = {scope: _hold_of(run) for scope, run in runs.items()}
 
     def hold_on(self, event: episodic.Event) -> Hold | None:
         session, author = event.session_id, mapping.author_of(event.metadata)
@@ -78,16 +71,36 @@ class _Owners:
         if session.startswith(mapping.ALL_RUNS):
             place = bisect_right(self._scopes, Scope(session))
             if place and session.startswith((scope := self._scopes[place - 1]).prefix):
-                return self._holds.get(scope)
+                return self._holds[scope]
             if author and writer and session.startswith(writer.prefix):
-                return Hold("open", author.run)  # It has only logs, and has never been closed.
-        elif writer and session.startswith(mapping.ALL_SHARED):
+                return self._hold_by(writer, author.run)
+        elif author and writer and session.startswith(mapping.ALL_SHARED):
             if not self._shared:
                 return Hold("shared", session)
             # An open Run may not have read its mail, and needs its event ids to append again.
-            within = session.removeprefix(f"{event.metadata.get(mapping.SCOPE_STAMP)}/")
-            return self._holds.get(writer) or self._mailboxes.get(within)
+            hold = self._hold_by(writer, author.run)
+            if not hold and (recipient := _recipient_of(session)):
+                return self._hold_by(recipient, inventory.uid_of(recipient))
+            return hold
         return self.foreign
+
+    def _hold_by(self, run: Scope, uid: str) -> Hold | None:
+        # Closing leaves a head, so a Run without one is open, however little it has stored.
+        return self._holds.get(run, Hold("open", uid))
+
+
+def _hold_of(run: RunInfo) -> Hold | None:
+    if run.status == "closed" or run.status == "purged":
+        return None if run.is_settled else Hold("unshipped", run.uid)
+    return Hold(run.status, run.uid)
+
+
+def _recipient_of(session: str) -> Scope | None:
+    """The Run that a shared session is the mailbox of, if it is one."""
+    match session.split("/"):
+        case [_, _, "mailbox", spelled_uid]:
+            return Scope(f"{mapping.ALL_RUNS}{spelled_uid}/")
+    return None
 
 
 async def retain(

@@ -6,6 +6,7 @@ from grpc import StatusCode
 
 from hived_memory import (
     ConfigError,
+    DataLossError,
     Event,
     InvalidInputError,
     IsolationError,
@@ -329,16 +330,65 @@ def test_a_purge_that_dies_at_any_write_can_be_repeated(hive):
             assert holdings(memory) == (0, 0, 0, ["hived.purged"])
 
 
-def test_a_damaged_head_is_listed_and_holds_retention(hive):
-    run = work(hive, "test", "broken")
-    with another_client(hive, "test", mapping.ALL_RUNS) as client:
-        (head,) = run_blocking(
-            client.kv.scan(mapping.Scope.of_run(run.uid).head_prefix, values=False)
-        )
-        run_blocking(client.kv.put(head.key, b"junk", {}))
+def test_retention_keeps_the_shared_events_and_mail_of_runs_without_a_head(hive):
+    operator, reader = Operator(hive.issuer), "the reader/é"
+    with RunMemory(hive.grant(Run("test", "a", "writer", session="chat"), **SHARED)) as memory:
+        memory.shared("session").log("notes").append(Event("noted"))
+        memory.shared("session").mailbox.send(reader, "unread")
+
+    def retain():
+        report = operator.retain("test", since=now(hive), shared=True)
+        return report.erased, report.holds
+
+    assert retain() == (0, (Hold("open", "writer"),))
+    operator.close("test", "writer", missing_ok=True)
+    assert retain() == (1, (Hold("open", reader),))
+    with RunMemory(hive.grant(Run("test", "a", reader, session="chat"), **SHARED)) as memory:
+        assert len(memory.shared("session").mailbox.read()) == 1
+    operator.close("test", reader, missing_ok=True)
+    assert retain() == (1, ())
+
+
+def spoil_head(hive, run, spoil, *, as_rival=False):
+    with another_client(hive, run.colony, mapping.ALL_RUNS) as client:
+        prefix = mapping.Scope.of_run(run.uid).head_prefix
+        (head,) = run_blocking(client.kv.scan(prefix, values=True))
+        for key in [prefix + "f" * 16] * 2 if as_rival else [head.key]:
+            run_blocking(client.kv.put(key, spoil(head.value), {}))
+
+
+@pytest.mark.parametrize("as_rival", [False, True], ids=["corrupt", "two heads"])
+def test_a_damaged_head_holds_retention_until_it_is_purged(hive, as_rival):
+    operator, run = Operator(hive.issuer), work(hive, "test", "broken one")
+    spoil_head(hive, run, lambda head: head if as_rival else b"junk", as_rival=as_rival)
+    assert [(each.uid, each.status) for each in operator.runs("test")] == [(run.uid, "damaged")]
+    assert operator.show("test", run.uid).run.status == "damaged"
+    report = operator.retain("test", since=now(hive))
+    assert (report.erased, report.holds) == (0, (Hold("damaged", run.uid),))
+    with pytest.raises(DataLossError, match="can be purged"):
+        operator.close("test", run.uid)
+
+    assert operator.purge("test", run.uid).kv_keys == 1
+    assert operator.info("test", run.uid).status == "purged"
+    assert operator.retain("test", since=now(hive)).holds == ()
+    with RunMemory(hive.grant(run, attempt=2)) as memory, pytest.raises(RunClosedError):
+        memory.resume()
+
+
+@pytest.mark.parametrize("as_rival", [False, True], ids=["alone", "two heads"])
+def test_a_head_in_a_newer_format_holds_up_only_its_own_run(hive, as_rival):
     operator = Operator(hive.issuer)
-    assert [(each.uid, each.status) for each in operator.runs("test")] == [("broken", "damaged")]
-    assert operator.retain("test", since=now(hive)).erased == 0
+    operator.close("test", work(hive, "test", "done").uid)
+    run = work(hive, "test", "newer")
+    spoil_head(hive, run, lambda head: b"HVJ\x02" + head[4:], as_rival=as_rival)
+    with pytest.raises(ConfigError, match="upgrade"):
+        operator.purge("test", run.uid)
+
+    status = "damaged" if as_rival else "unreadable"
+    listed = {each.uid: each.status for each in operator.runs("test")}
+    assert listed == {"done": "closed", "newer": status}
+    report = operator.retain("test", since=now(hive))
+    assert (report.erased, report.holds) == (3, (Hold(status, "newer"),))
 
 
 class OwnStub:
