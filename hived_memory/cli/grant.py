@@ -52,7 +52,7 @@ def _scopes(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> di
     help="Also grant session, agent or colony/NAME. Can be repeated.",
 )
 @click.option("--read-only", is_flag=True, help="Grant no writing at all.")
-@click.option("--ttl", metavar="DURATION", help="Such as 90s or 1h.  [default: 15m]")
+@click.option("--ttl", metavar="DURATION", help="Such as 90s or 1h30m, up to 1d.  [default: 15m]")
 @options.settings
 def grant(
     manifests: tuple[str, ...], shared: "dict[str, Access]", read_only: bool, **given: Any

@@ -1,8 +1,8 @@
 """The Keeper's settings, from keywords and from HIVED_MEMORY_* variables."""
 
 import json
-import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -10,15 +10,12 @@ from typing import Annotated, Any, Self
 from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from hived_memory import mapping
+from hived_memory import durations, mapping
 from hived_memory.errors import ConfigError
 from hived_memory.tokens import SigningKey
 from hived_memory.types import Isolation
 
 MAX_TTL = 24 * 3600
-_NAMESPACE = re.compile(r"[a-zA-Z0-9_.-]{1,128}")
-_PATTERN = re.compile(r"[a-zA-Z0-9_.-]{1,128}\*?")
-_DURATION = re.compile(r"([0-9.]+) *([smh])")
 
 
 class Settings(BaseSettings):
@@ -40,7 +37,7 @@ class Settings(BaseSettings):
         if "signing_key" in given or "signing_key_file" in given:  # Either overrides both.
             given = {"signing_key": None, "signing_key_file": None, **given}
         try:
-            return cls(**given)
+            return cls(**given)._with_one_key()
         except ValidationError as error:
             # Rebuilt, because pydantic's own message quotes the input, and so the key.
             problems = {
@@ -53,9 +50,15 @@ class Settings(BaseSettings):
             )
         )
 
-    def key(self) -> SigningKey:
+    def _with_one_key(self) -> Self:
         if self.signing_key and self.signing_key_file:
-            raise ConfigError("both a signing key and a signing key file are set; unset one")
+            raise ConfigError(
+                "both HIVED_MEMORY_SIGNING_KEY and HIVED_MEMORY_SIGNING_KEY_FILE are set, or both "
+                "signing_key= and signing_key_file=; unset one"
+            )
+        return self
+
+    def key(self) -> SigningKey:
         if self.signing_key_file:
             return SigningKey.from_file(self.signing_key_file)
         if isinstance(self.signing_key, str | bytes):
@@ -80,8 +83,10 @@ class Settings(BaseSettings):
     @field_validator("ttl", mode="before")
     @classmethod
     def _in_seconds(cls, value: Any) -> Any:
-        if isinstance(value, str) and (match := _DURATION.fullmatch(value.strip())):
-            return float(match[1]) * {"s": 1, "m": 60, "h": 3600}[match[2]]
+        if isinstance(value, str):
+            with suppress(ValueError):
+                return float(value)
+            return durations.parse(value)
         return value.total_seconds() if isinstance(value, timedelta) else value
 
     @field_validator("namespaces", mode="before")
@@ -105,9 +110,8 @@ class Settings(BaseSettings):
         for key, names in value.items():
             if key.rpartition("/")[2] not in mapping.BLOCKS:
                 raise ValueError(f"{key!r} is not one of the blocks {', '.join(mapping.BLOCKS)}")
-            if not (
-                names and _NAMESPACE.fullmatch(names[0]) and all(map(_PATTERN.fullmatch, names))
-            ):
+            stems = (*names[:1], *(pattern.removesuffix("*") for pattern in names[1:]))
+            if not (stems and all(map(mapping.FILE_NAME.fullmatch, stems))):
                 raise ValueError(
                     f"{key!r} needs the name of the namespace to use, of a-z, A-Z, 0-9, '_', '.' "
                     "and '-'. Globs may follow it in a list, as in ['hived', 'tool-*']"

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from hived_memory import mapping, rpcs
+from hived_memory import durations, mapping, rpcs
 from hived_memory.clients.endpoint import Endpoint
 from hived_memory.errors import ConfigError
 from hived_memory.server import config_file
@@ -16,8 +16,6 @@ from hived_memory.server.config_file import Section
 Block = Literal["kv", "episodic", "semantic", "artifact", "lease", "graph"]
 
 _ADDRESS = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]*):([0-9]{1,5})")
-_DURATION_PART = re.compile(r"(\d+(?:\.\d*)?|\.\d+)(ns|us|µs|ms|s|m|h)")
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _GRAPH_OPS = ("graph.upsert", "graph.get", "graph.query", "graph.delete")
 _OPS = {rpc.op for rpc in rpcs.ALL}.union(_GRAPH_OPS)
 _BLOCKS_OF_DRIVER = {
@@ -42,11 +40,9 @@ def _address(address: str) -> str:
 
 
 def _duration(given: Any) -> Any:
-    if not isinstance(given, str) or given == "0":
+    if not isinstance(given, str):
         return given
-    if _DURATION_PART.sub("", given).strip():
-        raise ValueError("must be a duration with its unit, such as 10s, 250ms or 1m30s")
-    return sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(given))
+    return 0 if given.strip() in ("", "0") else durations.parse(given)
 
 
 def _public_key(text: str) -> str:

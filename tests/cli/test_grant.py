@@ -1,6 +1,6 @@
 import json
 import socket
-from datetime import datetime
+from datetime import UTC, datetime
 
 import pytest
 
@@ -61,3 +61,11 @@ def test_exit_codes_tell_a_refusal_from_an_outage(command):
             "grant", *FLAGS, "--endpoint", endpoint, "--isolation", "colony", exit_code=75
         )
     assert outage.stdout == ""
+
+
+def test_lifetimes(command):
+    for ttl, seconds in {"1d": 86_400, "1h30m": 5400, " 1.5 h ": 5400, "600": 600}.items():
+        expiry = json.loads(command("grant", *FLAGS, "--ttl", ttl).stdout)["expiresAt"]
+        left = datetime.fromisoformat(expiry) - datetime.now(UTC)
+        assert left.total_seconds() == pytest.approx(seconds, abs=100)
+    assert "such as 90s" in command("grant", *FLAGS, "--ttl", "soon", exit_code=1).stderr

@@ -1,6 +1,5 @@
 """artifact: ids cannot hold a slash, so they go by the prefixes' second spelling."""
 
-import re
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
@@ -8,11 +7,10 @@ from typing import Any
 from grpc import StatusCode
 
 from hived_memory._wire import artifact
+from hived_memory.mapping import FILE_NAME, clashes_on_fs
 from hived_memory.server.call import Call, Handler, StatusError
 from hived_memory.server.confinement.common import check_readable, denied, stamp, writable_prefix
 
-_ID_PATTERN = r"^[a-zA-Z0-9_.-]{1,128}$"
-_ID = re.compile(_ID_PATTERN)
 _FIRST_PAGE, _LARGEST_PAGE = 32, 1000
 
 
@@ -42,9 +40,11 @@ def delete(backend: Handler, call: Call, request: artifact.DeleteRequest) -> Any
 
 
 def _check_id(id: str) -> None:
-    if not _ID.fullmatch(id):
-        raise StatusError(StatusCode.INVALID_ARGUMENT, f"artifact: id must match {_ID_PATTERN}")
-    if id.lower().endswith((".json", ".json.tmp")):
+    if not FILE_NAME.fullmatch(id):
+        raise StatusError(
+            StatusCode.INVALID_ARGUMENT, f"artifact: id must match ^{FILE_NAME.pattern}$"
+        )
+    if clashes_on_fs(id):
         raise denied("id not in capability scope: mindD keeps its own files under .json names")
 
 

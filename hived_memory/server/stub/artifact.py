@@ -1,6 +1,5 @@
 """The artifact block. Bytes go to a new blob, and one row's change then makes it the artifact."""
 
-import re
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from typing import BinaryIO, NamedTuple
@@ -9,12 +8,11 @@ from uuid import uuid4
 from grpc import StatusCode
 
 from hived_memory._wire import artifact
-from hived_memory.mapping import SCOPE_STAMP
+from hived_memory.mapping import FILE_NAME, SCOPE_STAMP
 from hived_memory.server.call import StatusError
 from hived_memory.server.stub.store import DriverError, Store, has_all, invalid, quoted
 from hived_memory.server.stub.times import set_instant
 
-_ID = re.compile(r"[a-zA-Z0-9_.-]{1,128}")
 _PAGE = 256
 
 
@@ -36,7 +34,9 @@ def name_problem(name: str, kind: str = "id") -> str | None:
     """Why mindD would not make a file name of this, if it would not."""
     if name in (".", ".."):
         return f"artifact: {kind} {quoted(name)} is not a valid artifact {kind}"
-    return None if _ID.fullmatch(name) else f"artifact: {kind} must match ^{_ID.pattern}$"
+    if FILE_NAME.fullmatch(name):
+        return None
+    return f"artifact: {kind} must match ^{FILE_NAME.pattern}$"
 
 
 def _check_id(id: str) -> None:
