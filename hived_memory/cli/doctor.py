@@ -43,12 +43,12 @@ def doctor(as_json: bool, strict: bool, **given: Any) -> None:
     if as_json:
         output.print_json({"ok": passes, **output.plain(report)})
     else:
-        _print(report)
+        _print(report, passes=passes)
     if not passes:
         raise click.exceptions.Exit(EXIT_TRY_AGAIN if report.try_again else EXIT_REFUSED)
 
 
-def _print(report: "Report") -> None:
+def _print(report: "Report", *, passes: bool) -> None:
     from hived_memory.cli.output import counted, text
 
     numbers = {step.id: number for number, step in enumerate(report.steps, 1)}
@@ -65,9 +65,14 @@ def _print(report: "Report") -> None:
         # Not indented, so that it can be pasted as it is.
         if pasted := "\n".join(step.commands) + step.yaml.rstrip():
             click.secho(f"\n{pasted}", fg="cyan")
-    problems = sum(finding.status == "problem" for finding in report.findings)
-    again = f"{counted(problems, 'problem')}. Run `hived-memory doctor` again afterwards."
-    click.secho(f"\n{again if problems else 'No problems.'}", bold=True)
+    if problems := sum(finding.status == "problem" for finding in report.findings):
+        verdict = f"{counted(problems, 'problem')}. Run `hived-memory doctor` again afterwards."
+    elif passes:
+        verdict = "No problems."
+    else:
+        doubts = ", ".join(each.check for each in report.findings if each.status != "ok")
+        verdict = f"Failed, because --strict needs every check to be ok: {doubts}."
+    click.secho(f"\n{verdict}", bold=True)
 
 
 def _wrapped(words: str, indent: int) -> str:

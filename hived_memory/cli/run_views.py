@@ -13,17 +13,20 @@ from hived_memory.keeper.retention import Retained
 from hived_memory.types import Entry
 
 _HOLDS = {
-    "open": "Run {} is open: `hived-memory run close` it once it has ended",
+    "open": "Run {} is open: `hived-memory run close --missing-ok` it once it has ended",
     "unshipped": "Run {} has an outbox to ship: `hived-memory run close` it again",
+    "damaged": "Run {} has a damaged head: restore it, or `hived-memory run purge` it",
+    "unreadable": "Run {} is stored in a newer format: upgrade hived-memory",
     "shared": "{} is shared: --shared erases its old events too",
     "foreign": "other mindD clients have stored or erased events here: --foreign erases theirs too",
 }
 _HOLDS_SHOWN = 20
 
 
-def runs(listed: Sequence[RunInfo]) -> None:
+def runs(listed: Sequence[RunInfo], *, status: str | None) -> None:
     if not listed:
-        click.echo("No Run has stored anything in this Colony.", err=True)
+        lack = f"is {status}" if status else "has a journal or a kv key"
+        click.echo(f"No Run in this Colony {lack}.", err=True)
         return
     print_table(
         ("UID", "AGENT", "STATUS", "ATTEMPT", "STEP", "EVENTS", "STATE", "UPDATED"),
@@ -96,6 +99,8 @@ def changes(listed: Sequence[Change]) -> None:
 
 
 def summary(run: RunInfo) -> str:
+    if run.status == "damaged":
+        return f"Run {text(run.uid)} has a damaged head."
     agent = f" of {text(run.agent)}" if run.agent else ""
     reached = f"at step {run.step} with {counted(run.events, 'event')}"
     return f"Run {text(run.uid)}{agent} is {run.status}, {reached}."

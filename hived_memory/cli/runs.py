@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from hived_memory import durations
 from hived_memory.cli import EXIT_REFUSED, options
 from hived_memory.errors import NotFoundError
 
@@ -19,8 +20,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _RETRY_FOR = 2.0  # Somebody is waiting, and the exit code tells a script to try again.
-_DURATION = re.compile(r"([0-9]{1,9}) *([smhdw])")
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_STATUSES = ("open", "closed", "purged", "damaged", "unreadable")
 
 _uid = click.argument("uid")
 _yes = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
@@ -78,25 +78,23 @@ def _step_or_ref(text: str) -> int | str:
 
 
 def _ago(_: click.Context, __: click.Parameter, text: str) -> datetime:
-    if not (match := _DURATION.fullmatch(text.strip())):
-        raise click.BadParameter("must be a number and one of s, m, h, d or w, such as 30d")
     try:
-        return datetime.now(UTC) - timedelta(**{_UNITS[match[2]]: int(match[1])})
+        return datetime.now(UTC) - timedelta(seconds=durations.parse(text))
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
     except OverflowError:
         raise click.BadParameter("reaches back past the year 1") from None
 
 
 @run.command("list")
-@click.option(
-    "--status", type=click.Choice(["open", "closed", "purged", "damaged"]), help="Only these."
-)
+@click.option("--status", type=click.Choice(_STATUSES), help="Only these.")
 @_common
 def list_(colony: str, status: str | None, **given: Any) -> None:
     """List a Colony's Runs, the latest written first."""
     console = _Console(**given)
     with console.working() as operator:
         listed = [each for each in operator.runs(colony) if status in (None, each.status)]
-    console.print(listed, console.views.runs)
+    console.print(listed, lambda it: console.views.runs(it, status=status))
 
 
 @run.command()
@@ -114,7 +112,13 @@ def show(colony: str, uid: str, **given: Any) -> None:
 @_uid
 @click.option("--follow", "-f", is_flag=True, help="Go on printing until the Run is closed.")
 @click.option("--wait", is_flag=True, help="Follow a Run that has not started yet.")
-@click.option("--after", type=click.IntRange(min=0), default=0, metavar="SEQ", help="Start here.")
+@click.option(
+    "--after",
+    type=click.IntRange(min=0),
+    default=0,
+    metavar="SEQ",
+    help="Only events after this one.",
+)
 @click.option("--last", "-n", type=click.IntRange(min=0), metavar="N", help="Only the latest N.")
 @click.option("--type", "types", metavar="TYPE", multiple=True, help="Only this; repeatable.")
 @_common
@@ -130,15 +134,18 @@ def transcript(
 ) -> None:
     """Print a Run's events, one to a line."""
     console = _Console(**given)
-    entries, read_up_to = [], 0
+    entries, read_up_to, is_purged = [], 0, False
     try:
         with console.working() as operator:
             if follow or wait:
                 read_up_to = operator.info(colony, uid).events
             entries = operator.transcript(colony, uid, after=after, last=last, types=types or None)
+            is_purged = not entries and operator.info(colony, uid).status == "purged"
     except NotFoundError:
         if not wait:
             raise
+    if is_purged:
+        click.echo(f"Run {console.output.text(uid)} was purged, so its events are gone.", err=True)
 
     def print_entry(entry: Any) -> None:
         if console.as_json:
@@ -229,7 +236,8 @@ def purge(colony: str, uid: str, yes: bool, **given: Any) -> None:
         _confirm(f"{console.views.summary(found)} Erase its memory for good?")
     with console.working() as operator:
         report = operator.purge(colony, uid)
-    console.print(report, lambda it: console.views.purged(it, was_open=found.status == "open"))
+    was_open = found.status in ("open", "damaged")
+    console.print(report, lambda it: console.views.purged(it, was_open=was_open))
 
 
 @run.command()

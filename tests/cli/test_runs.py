@@ -180,3 +180,18 @@ def test_help_loads_no_client_code():
         "print({'grpc', 'pydantic', 'pyseto', 'rich', 'yaml'}.intersection(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_a_purged_run_says_so(command, work):
+    assert "has a journal or a kv key" in command("run", "list").stderr
+    work(1)
+    command("run", "purge", "u1", "--yes")
+    assert "was purged" in command("run", "state", "u1", exit_code=1).stderr
+    transcript = command("run", "transcript", "u1")
+    assert (transcript.stdout, "was purged" in transcript.stderr) == ("", True)
+    assert "No Run in this Colony is open" in command("run", "list", "--status", "open").stderr
+
+
+@pytest.mark.parametrize("keep", ["", "0", "1h30", "-1d", "1y", "9" * 400 + "d"], ids=range(6))
+def test_retain_refuses_a_doubtful_duration(command, keep):
+    assert "--keep" in command("run", "retain", "--keep", keep, "--yes", exit_code=2).stderr
