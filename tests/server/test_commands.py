@@ -84,10 +84,16 @@ def test_a_key_from_the_environment_is_trusted_remembered_and_not_printed(lab, t
     assert lab.run(Command(lab, *arguments)).get("run/a/x").found
 
 
-def test_the_guard_reloads_on_sighup_and_drains_on_sigterm(lab, tmp_path):
+def test_both_reload_on_sighup_and_the_guard_drains_on_sigterm(lab, tmp_path):
     mindd_file, guard_file = tmp_path / "mindd.yaml", tmp_path / "guard.yaml"
-    mindd_file.write_text(yaml.safe_dump(mindd_settings()))
+    mindd_file.write_text(yaml.safe_dump(mindd_settings(NEW_KEY)))
     mindd = Command(lab, "stub", "--as-mindd", "--config", mindd_file)
+    direct = lab.direct(mindd)
+    assert refusal(direct.put, "run/a/x").startswith("UNAUTHENTICATED")
+    mindd_file.write_text(yaml.safe_dump(mindd_settings(GUARD_KEY)))
+    mindd.send_signal(signal.SIGHUP)
+    mindd.logged("reloaded")
+    assert succeeds(direct.put, "run/a/x")
 
     def write_config(*keys, **sections):
         sections = settings(*keys, upstream=lab.upstream(mindd.endpoint), **sections)
