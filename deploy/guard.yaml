@@ -1,5 +1,5 @@
 # For `hived-memory guard --config guard.yaml`. docs/configuration.md lists every key.
-# Fill in the Keeper's public key and mindD's address.
+# Fill in the Keeper's public key, mindD's address and the path of the guard's key.
 
 server:
   grpc:

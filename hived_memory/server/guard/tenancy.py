@@ -1,4 +1,4 @@
-"""Lets the guard serve only while mindD is seen to keep tenants apart."""
+"""Watches mindD's `tenant_isolation`. Unless it is known to be on, the guard refuses calls."""
 
 import threading
 from collections.abc import Callable
@@ -20,7 +20,7 @@ _FIRST_PROBE_SECONDS = 5
 
 
 class TenancyWatch:
-    """Probes in the background. A probe that cannot tell keeps the last verdict."""
+    """Probes in the background. Only a clear answer changes what it believes."""
 
     def __init__(
         self,
