@@ -72,7 +72,7 @@ async def compare(interface: Interface) -> None:
     ):
         rounds = [
             [await one_run(interface, steps(), work, ours=ours) for ours in (True, False)]
-            for _ in range(1 if work else ROUNDS)
+            for _ in range(ROUNDS)
         ]
         mine, theirs = map(statistics.median, zip(*rounds, strict=True))
         report(f"{interface.name}: {name}", mine, theirs, at_least=target)

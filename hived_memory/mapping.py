@@ -220,6 +220,20 @@ def run_of_head(key: str) -> Scope | None:
     return Scope(match[1]) if match else None
 
 
+def recipient_of(session: str) -> Scope | None:
+    """The Run that a shared session is the mailbox of, if it is one."""
+    match session.split("/"):
+        case [_, _, "mailbox", spelled_uid]:
+            return Scope(f"{ALL_RUNS}{spelled_uid}/")
+    return None
+
+
+def uid_of(run: Scope) -> str:
+    """A very long uid is spelled as its hash, and stays so."""
+    spelled = run.mark.removeprefix(ALL_RUNS)
+    return spelled if spelled.startswith("~~") else unquote(spelled.replace("~", "%"))
+
+
 class JournalKeys(NamedTuple):
     """The keys of one journal. Each holds the head's id, so two journals of a Run never mix."""
 

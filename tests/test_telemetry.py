@@ -56,6 +56,7 @@ def test_spans_name_the_run_and_reach_the_server(gathered):
     assert (look["name"], look["kind"]) == ("mindd.kv.v1.KV/Get", "SpanKind.CLIENT")
     assert look["attributes"].pop("server.port") > 0
     assert look["attributes"] == run | {
+        "hived.step": 0,
         "rpc.system.name": "grpc",
         "rpc.method": "mindd.kv.v1.KV/Get",
         "rpc.status_code": "OK",

@@ -72,7 +72,7 @@ class Connection:
         self.retry_for = retry_for
         self._tls = self.endpoint.tls(tls)
         self._credentials = credentials
-        self._attributes = {**(attributes or {}), **self.endpoint.span_attributes}
+        self.span_attributes = {**(attributes or {}), **self.endpoint.span_attributes}
         self._transport: Transport | None = None
         self._opening = threading.Lock()
         self._closed = False
@@ -213,7 +213,7 @@ class Connection:
 
     def _span(self, rpc: Rpc[Any, Any]) -> AbstractContextManager[dict[str, str]]:
         if telemetry.is_tracing():
-            return telemetry.rpc_span(rpc.path, self._attributes)
+            return telemetry.rpc_span(rpc.path, self.span_attributes)
         return _NO_SPAN
 
     def _open(self) -> Transport:

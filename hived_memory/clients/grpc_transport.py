@@ -22,8 +22,15 @@ from hived_memory.rpcs import Reply, Request, Rpc
 
 _Option: TypeAlias = tuple[str, int | str]
 
+BOUNDED_WINDOW: tuple[_Option, ...] = (
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 8 * 1024 * 1024),
+)
+"""Left to tune itself, gRPC can buffer hundreds of megabytes of a stream on a busy machine."""
+
 # No keepalive: mindD hangs up on clients that ping, and every call has a deadline anyway.
 _OPTIONS: tuple[_Option, ...] = (
+    *BOUNDED_WINDOW,
     ("grpc.enable_retries", 0),  # Some writes must be sent at most once.
     ("grpc.max_receive_message_length", 256 * 1024 * 1024),
     ("grpc.initial_reconnect_backoff_ms", 100),

@@ -137,7 +137,7 @@ class AsyncRunMemory(AsyncBlocks):
         with telemetry.span("hived_memory.resume", self._attributes) as span:
             found, encoded, events = await self._writer.resume()
             step = found.head.step
-            span.set_attribute(telemetry.STEP, step)
+            self._note_step(span, step)
             state = decode_state(encoded, kind) if step else None
             return Resumed(state, step, found.ref(step) if step else "", events)
 
@@ -156,7 +156,7 @@ class AsyncRunMemory(AsyncBlocks):
             )
             listed = [events] if isinstance(events, Event) else events or ()
             found = await self._writer.commit(encoded, [*map(event_codec.encode, listed)], step)
-            span.set_attribute(telemetry.STEP, found.head.step)
+            self._note_step(span, found.head.step)
             return found.ref(found.head.step)
 
     def refresh(self, token: Token) -> None:
@@ -190,6 +190,10 @@ class AsyncRunMemory(AsyncBlocks):
 
     def __repr__(self) -> str:
         return f"<AsyncRunMemory of {self.run}>"
+
+    def _note_step(self, span: telemetry.Attributed, step: int) -> None:
+        span.set_attribute(telemetry.STEP, step)
+        self._connection.span_attributes[telemetry.STEP] = step
 
     def _context_of(self, scope: Scope) -> Context:
         return Context(self._connection, self._credentials, scope, self._writer.check_not_replaced)

@@ -24,6 +24,7 @@ T = TypeVar("T")
 DIGEST_STAMP = "hived-xxh128"
 _SIZE_STAMP = "hived-size"
 # Smaller chunks cost more messages, and larger ones fresh memory pages, above all as JSON.
+_LEAST_CHUNK_BYTES = 64 * 1024
 _GRPC_CHUNK_BYTES = 512 * 1024
 _HTTP_CHUNK_BYTES = 128 * 1024
 
@@ -87,7 +88,9 @@ class Upload:
     async def chunks(self) -> AsyncGenerator[bytes, None]:
         self._file.seek(self._start)
         sent, digest = 0, xxh3_128()
-        while chunk := await self._run(lambda: self._file.read(self._chunk_bytes)):
+        # A small artifact still goes in several chunks, so that sending and storing overlap.
+        size = min(max(self.size // 8, _LEAST_CHUNK_BYTES), self._chunk_bytes)
+        while chunk := await self._run(lambda: self._file.read(size)):
             digest.update(chunk)
             if (sent := sent + len(chunk)) > self.size:
                 break

@@ -9,7 +9,6 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, NamedTuple
-from urllib.parse import unquote
 
 from hived_memory import mapping
 from hived_memory._wire import episodic, semantic
@@ -87,12 +86,6 @@ def summarize(uid: str, head: records.Head) -> RunInfo:
     )
 
 
-def uid_of(scope: Scope) -> str:
-    """For a Run that no stamp names. A very long uid is spelled as its hash, and stays so."""
-    spelled = scope.mark.removeprefix(mapping.ALL_RUNS)
-    return spelled if spelled.startswith("~~") else unquote(spelled.replace("~", "%"))
-
-
 async def runs(kv: KVClient, progress: Progress) -> dict[Scope, RunInfo]:
     """Every Run that has a journal or a kv key."""
     found: dict[Scope, RunInfo] = {}
@@ -114,7 +107,7 @@ async def runs(kv: KVClient, progress: Progress) -> dict[Scope, RunInfo]:
         items = await kv.multi_get([head_keys[scope][0] for scope in batch])
         values = {item.key: item.value for item in items}
         for scope in batch:
-            known = found.get(scope) or RunInfo(uid_of(scope))
+            known = found.get(scope) or RunInfo(mapping.uid_of(scope))
             first, *rivals = head_keys[scope]
             try:
                 if first in values and not rivals:

@@ -79,8 +79,8 @@ class _Owners:
                 return Hold("shared", session)
             # An open Run may not have read its mail, and needs its event ids to append again.
             hold = self._hold_by(writer, author.run)
-            if not hold and (recipient := _recipient_of(session)):
-                return self._hold_by(recipient, inventory.uid_of(recipient))
+            if not hold and (recipient := mapping.recipient_of(session)):
+                return self._hold_by(recipient, mapping.uid_of(recipient))
             return hold
         return self.foreign
 
@@ -93,14 +93,6 @@ def _hold_of(run: RunInfo) -> Hold | None:
     if run.status == "closed" or run.status == "purged":
         return None if run.is_settled else Hold("unshipped", run.uid)
     return Hold(run.status, run.uid)
-
-
-def _recipient_of(session: str) -> Scope | None:
-    """The Run that a shared session is the mailbox of, if it is one."""
-    match session.split("/"):
-        case [_, _, "mailbox", spelled_uid]:
-            return Scope(f"{mapping.ALL_RUNS}{spelled_uid}/")
-    return None
 
 
 async def retain(

@@ -17,6 +17,7 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2  # type: ignore[i
 
 from hived_memory import rpcs
 from hived_memory._wire import POOL
+from hived_memory.clients.grpc_transport import BOUNDED_WINDOW
 from hived_memory.errors import ConfigError
 from hived_memory.server import admission, config
 from hived_memory.server.call import Call, StatusError
@@ -28,6 +29,7 @@ _REFLECTION = [f"grpc.reflection.{version}.ServerReflection" for version in ("v1
 _NO_DEADLINE = 1e9  # grpcio reports none as one that is centuries away.
 _MAX_STATUS_LENGTH = 2000  # A client drops a call whose trailers pass 8 KiB.
 _OPTIONS = [
+    *BOUNDED_WINDOW,
     ("grpc.so_reuseport", 0),
     # Above mindD's limit, so that a request a little too large is refused in mindD's words.
     ("grpc.max_receive_message_length", 4 * rpcs.MAX_MESSAGE_BYTES),
