@@ -43,7 +43,7 @@ async def compare_commands(interface: Interface, *runs: Run) -> None:
             3 if words == ("show",) else 9, *(partial(command, run, *words) for run in runs)
         )
         # `show` measures the whole transcript, so it is bound to grow with it.
-        report(f"cli: run {' '.join(words)}", *times, at_most=100 if words == ("show",) else SAME)
+        report(f"cli: run {' '.join(words)}", *times, at_most=None if words == ("show",) else SAME)
 
 
 def main() -> None:
