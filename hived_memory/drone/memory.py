@@ -1,5 +1,6 @@
 """A Drone's handle on its Run's memory."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -59,7 +60,23 @@ class Resumed(Generic[T]):
     """What was appended to the transcript after that state."""
 
 
-class AsyncRunMemory(AsyncBlocks):
+class _Handle(ABC):
+    """How either kind of handle is opened."""
+
+    @abstractmethod
+    def __init__(self, grant: Grant, **options: Unpack[Options]) -> None: ...
+
+    @classmethod
+    def from_bootstrap(
+        cls, response: Mapping[str, Any] | str | bytes, **options: Unpack[Options]
+    ) -> Self:
+        """A handle for hiveD's BootstrapResponse, as protojson text or parsed."""
+        grant, checkpoint_ref = read_bootstrap(response)
+        options.setdefault("checkpoint_ref", checkpoint_ref)
+        return cls(grant, **options)
+
+
+class AsyncRunMemory(AsyncBlocks, _Handle):
     """One attempt's memory, for asyncio. It belongs to the event loop that first uses it."""
 
     _runtime: ClassVar[type[Runtime]] = Tasks
@@ -88,15 +105,6 @@ class AsyncRunMemory(AsyncBlocks):
         self._writer = Writer(kv, episodic, grant.run, options.get("checkpoint_ref", ""))
         self._reader = Reader(kv, episodic, scope)
         super().__init__(self._context_of(scope))
-
-    @classmethod
-    def from_bootstrap(
-        cls, response: Mapping[str, Any] | str | bytes, **options: Unpack[Options]
-    ) -> Self:
-        """A handle for hiveD's BootstrapResponse, as protojson text or parsed."""
-        grant, checkpoint_ref = read_bootstrap(response)
-        options.setdefault("checkpoint_ref", checkpoint_ref)
-        return cls(grant, **options)
 
     @property
     def run(self) -> Run:
@@ -207,20 +215,11 @@ class _OnThreads(AsyncRunMemory):
     _runtime = Threads
 
 
-class RunMemory(Blocks[AsyncRunMemory]):
+class RunMemory(Blocks[AsyncRunMemory], _Handle):
     """One attempt's memory. It is safe to use from several threads."""
 
     def __init__(self, grant: Grant, **options: Unpack[Options]) -> None:
         super().__init__(_OnThreads(grant, **options))
-
-    @classmethod
-    def from_bootstrap(
-        cls, response: Mapping[str, Any] | str | bytes, **options: Unpack[Options]
-    ) -> Self:
-        """A handle for hiveD's BootstrapResponse, as protojson text or parsed."""
-        grant, checkpoint_ref = read_bootstrap(response)
-        options.setdefault("checkpoint_ref", checkpoint_ref)
-        return cls(grant, **options)
 
     @property
     def run(self) -> Run:

@@ -47,7 +47,7 @@ class Shipper:
     """Ships one writer's commits.
 
     The writer hands over each head that is known to have landed, and `trim` tells it what the next
-    one may drop. Every attribute is set by one side only, so neither needs a lock.
+    one may drop. They share only immutable values, each replaced whole, so neither needs a lock.
     """
 
     def __init__(self, episodic: EpisodicClient, found: Found) -> None:

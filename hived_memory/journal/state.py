@@ -11,6 +11,7 @@ import msgspec
 from msgspec.msgpack import Ext
 
 from hived_memory.errors import DataLossError, InvalidInputError, LimitError
+from hived_memory.journal.records import pack
 
 MAX_DEPTH = 256
 MAX_STATE_BYTES = 256 * 1024 * 1024
@@ -18,8 +19,6 @@ MAX_STATE_BYTES = 256 * 1024 * 1024
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _PLAIN = _SCALARS | {list, dict}
 _TUPLE, _SET, _FROZENSET, _BIG_INT, _RAW_TEXT, _DATETIME = range(1, 7)
-
-_pack = msgspec.msgpack.Encoder().encode
 
 
 class Refusal(Exception):
@@ -48,7 +47,7 @@ def encode(state: object) -> bytes:
     encoded = pack_plain(state)
     if encoded is None:
         try:
-            encoded = _pack(_tagged(state, 0, set()))
+            encoded = pack(_tagged(state, 0, set()))
         except Refusal as refusal:
             raise refusal.error("state") from None
     if len(encoded) > MAX_STATE_BYTES:
@@ -69,7 +68,7 @@ def decode(encoded: bytes) -> Any:
 def pack_plain(value: object) -> bytes | None:
     """The encoding of a value that needs no extension; None for any other."""
     try:
-        return _pack(value) if is_plain(value) else None
+        return pack(value) if is_plain(value) else None
     except (UnicodeEncodeError, OverflowError):
         return None
 
@@ -118,7 +117,7 @@ def _tagged(value: Any, depth: int, ancestors: set[int]) -> object:
     if kind in _SCALARS:
         return value
     if kind is datetime:
-        return Ext(_DATETIME, _pack(_datetime_fields(value)))
+        return Ext(_DATETIME, pack(_datetime_fields(value)))
     if kind not in (dict, list, tuple, set, frozenset):
         raise Refusal(
             f"is of type {kind.__name__}, which would not come back as one; convert it to plain "
@@ -142,10 +141,10 @@ def _tagged(value: Any, depth: int, ancestors: set[int]) -> object:
     if kind is dict:
         return _packed_map(items)
     if kind is tuple:
-        return Ext(_TUPLE, _pack(items))
+        return Ext(_TUPLE, pack(items))
     # Sorted, so that the bytes do not change with the process's hash seed.
-    members = [msgspec.Raw(member) for member in sorted(map(_pack, items))]
-    return Ext(_SET if kind is set else _FROZENSET, _pack(members))
+    members = [msgspec.Raw(member) for member in sorted(map(pack, items))]
+    return Ext(_SET if kind is set else _FROZENSET, pack(members))
 
 
 def _packed_map(keys_and_values: list[object]) -> msgspec.Raw:
@@ -155,7 +154,7 @@ def _packed_map(keys_and_values: list[object]) -> msgspec.Raw:
         header = bytes([0x80 | count])
     else:
         header = b"\xde" + count.to_bytes(2) if count < 2**16 else b"\xdf" + count.to_bytes(4)
-    return msgspec.Raw(header + b"".join(map(_pack, keys_and_values)))
+    return msgspec.Raw(header + b"".join(map(pack, keys_and_values)))
 
 
 def _tagged_text(text: str) -> object:

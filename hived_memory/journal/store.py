@@ -1,4 +1,4 @@
-"""One journal's records in mindD: finding and swapping its head, and the bytes beside it."""
+"""What a journal keeps beside its head: segments, and blobs and snapshots in chunks."""
 
 import secrets
 from collections.abc import Callable, Iterable, Sequence
@@ -18,7 +18,7 @@ Piece = tuple[str, int]
 
 
 class Store(NamedTuple):
-    """Everything here but the head is written once and never changes."""
+    """One journal's keys, with the client and the stamps to write them. No value ever changes."""
 
     kv: KVClient
     keys: JournalKeys
