@@ -9,8 +9,15 @@ from hived_memory._wire import artifact
 from hived_memory.clients.connection import Connection, TokenReplacedError
 from hived_memory.errors import ConflictError, DataLossError, UnavailableError
 
+SIZE_STAMP = "hived-size"
 _SLOWEST_UPLOAD = 256 * 1024  # bytes per second; sets an upload's deadline
 _Replies = AsyncGenerator[artifact.GetResponse, None]
+
+
+def size_of(meta: artifact.ArtifactMeta) -> int:
+    """mindD's own figure is 0 until just after an upload, and sometimes for good."""
+    stamped = meta.metadata.get(SIZE_STAMP, "")
+    return int(stamped) if stamped.isdecimal() else meta.size
 
 
 class ArtifactClient(NamedTuple):

@@ -12,7 +12,7 @@ from typing import IO
 
 from hived_memory import errors, mapping
 from hived_memory._wire import artifact as wire
-from hived_memory.clients.artifact import ArtifactClient
+from hived_memory.clients.artifact import ArtifactClient, size_of
 from hived_memory.clients.runtime import run_blocking
 from hived_memory.drone import transfer
 from hived_memory.drone.blocking import Blocking, blocking
@@ -163,7 +163,7 @@ class AsyncArtifacts:
     def _info(self, meta: wire.ArtifactMeta) -> ArtifactInfo:
         return ArtifactInfo(
             mapping.name_of(meta.id, self._scope.artifact_prefix, meta.metadata),
-            transfer.size_of(meta),
+            size_of(meta),
             meta.content_type,
             meta.metadata.get(transfer.DIGEST_STAMP),
             meta.created_at.ToDatetime(UTC),

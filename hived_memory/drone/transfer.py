@@ -15,6 +15,7 @@ from typing import IO, Any, Self, TypeAlias, TypeVar
 from xxhash import xxh3_128
 
 from hived_memory._wire import artifact as wire
+from hived_memory.clients.artifact import SIZE_STAMP, size_of
 from hived_memory.clients.connection import Connection
 from hived_memory.clients.runtime import iterate_blocking
 from hived_memory.errors import ConflictError, DataLossError, InvalidInputError
@@ -22,7 +23,6 @@ from hived_memory.errors import ConflictError, DataLossError, InvalidInputError
 T = TypeVar("T")
 
 DIGEST_STAMP = "hived-xxh128"
-_SIZE_STAMP = "hived-size"
 # Smaller chunks cost more messages, and larger ones fresh memory pages, above all as JSON.
 _LEAST_CHUNK_BYTES = 64 * 1024
 _GRPC_CHUNK_BYTES = 512 * 1024
@@ -59,7 +59,7 @@ class Upload:
 
     @property
     def stamps(self) -> dict[str, str]:
-        return {DIGEST_STAMP: self.digest, _SIZE_STAMP: str(self.size)}
+        return {DIGEST_STAMP: self.digest, SIZE_STAMP: str(self.size)}
 
     async def measure(self) -> None:
         if self._bytes is not None:
@@ -102,12 +102,6 @@ class Upload:
 
     async def _run(self, read: Callable[[], T]) -> T:
         return read() if self._bytes is not None else await self._runtime.offload(read)
-
-
-def size_of(meta: wire.ArtifactMeta) -> int:
-    """mindD's own figure is 0 until just after an upload, and sometimes for good."""
-    stamped = meta.metadata.get(_SIZE_STAMP, "")
-    return int(stamped) if stamped.isdecimal() else meta.size
 
 
 async def checked(

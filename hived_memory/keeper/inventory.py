@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 
 from hived_memory import mapping
 from hived_memory._wire import episodic, semantic
+from hived_memory.clients.artifact import size_of
 from hived_memory.clients.kv import KVClient
 from hived_memory.errors import ConfigError, DataLossError
 from hived_memory.journal import head as heads
@@ -143,7 +144,7 @@ async def details(
             count("transcript", len(event.payload))
     with if_configured():
         async for meta in clients.artifact.list(scope.artifact_prefix):
-            count("artifacts", meta.size)
+            count("artifacts", size_of(meta))
 
     parts = ("journal", "transcript", "kv", "artifacts")
     takeovers = journal.head.takeovers if journal else ()
