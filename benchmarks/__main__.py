@@ -1,10 +1,13 @@
 import argparse
+import pkgutil
 from importlib import import_module
 
-SECTIONS = (
-    *("steps", "shapes", "resume", "calls", "artifacts", "reading", "startup"),
-    *("boundary", "langgraph_savers"),
-)
+import benchmarks
+
+_HELPERS = ("__main__", "baseline", "harness", "relay")
+SECTIONS = [
+    each.name for each in pkgutil.iter_modules(benchmarks.__path__) if each.name not in _HELPERS
+]
 
 
 def main() -> None:

@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from hived_memory.errors import (
+    CallInDoubtError,
+    CommitInDoubtError,
     ConfigError,
     ConflictError,
     DataLossError,
@@ -56,6 +58,8 @@ __all__ = [
     "TLS",
     "AsyncRunMemory",
     "Author",
+    "CallInDoubtError",
+    "CommitInDoubtError",
     "ConfigError",
     "ConflictError",
     "DataLossError",

@@ -3,6 +3,7 @@
 HivedMemoryError
 ├── RetryableError           try again later
 │   ├── UnavailableError
+│   │   └── CommitInDoubtError
 │   ├── RateLimitedError
 │   ├── ConflictError
 │   └── LeaseHeldError
@@ -17,18 +18,51 @@ HivedMemoryError
     ├── NotFoundError
     ├── DataLossError
     ├── LeaseLostError
+    ├── CallInDoubtError
     └── StaleAttemptError
         └── RunClosedError
 """
+
+from typing import Self, TypedDict, Unpack
+
+
+class Subject(TypedDict, total=False):
+    """What an error is about."""
+
+    run: str | None
+    attempt: int | None
+    step: int | None
+    key: str | None
+    path: str | None
 
 
 class HivedMemoryError(Exception):
     """The root of the tree. No message holds a token, a key or a payload."""
 
-    def __init__(self, message: str, *, status: str | None = None) -> None:
+    run: str | None = None
+    """The Run's uid."""
+    attempt: int | None = None
+    step: int | None = None
+    """The journal's last committed step, as far as the handle knew."""
+    key: str | None = None
+    """The kv key, the call's key, or the name of the artifact, lease or log."""
+    path: str | None = None
+    """The place in a value, such as `state['tools'][2]`, or a file's path."""
+
+    def __init__(
+        self, message: str, *, status: str | None = None, **subject: Unpack[Subject]
+    ) -> None:
         super().__init__(message)
         self.status = status
         """The name of the gRPC status behind this error, if a server gave one."""
+        self.about(**subject)
+
+    def about(self, **subject: Unpack[Subject]) -> Self:
+        """This error, with those of the attributes set that it does not have yet."""
+        for name, value in subject.items():
+            if getattr(self, name) is None:
+                setattr(self, name, value)
+        return self
 
 
 class RetryableError(HivedMemoryError):
@@ -39,12 +73,16 @@ class UnavailableError(RetryableError):
     """The server or its storage did not answer. A write may have landed all the same."""
 
 
+class CommitInDoubtError(UnavailableError):
+    """Nobody knows whether a journal's write landed. `resume()` finds out."""
+
+
 class RateLimitedError(RetryableError):
     """The server's policy turned the call away for now."""
 
 
 class ConflictError(RetryableError):
-    """`if_version` did not match. Read again before trying again."""
+    """Another writer got in between. Read, or resume, before trying again."""
 
 
 class LeaseHeldError(RetryableError):
@@ -93,6 +131,10 @@ class DataLossError(PermanentError):
 
 class LeaseLostError(PermanentError):
     """The lease ran out while it was in use, so somebody else may have held it."""
+
+
+class CallInDoubtError(PermanentError):
+    """A call started, and nobody knows how it ended. `call` with the same key settles it."""
 
 
 class StaleAttemptError(PermanentError):

@@ -42,6 +42,8 @@ RUN_STAMP = "hived-run"
 SCOPE_STAMP = "hived-scope"
 NAME_STAMP = "hived-name"
 """A user's key, id or name in full, where the stored one is only a hash of it."""
+ENCODING_STAMP = "hived-encoding"
+"""How a payload or a kv value is spelled."""
 
 ALL_RUNS = "run/"
 ALL_SHARED = ("session/", "agent/", "colony/")

@@ -17,8 +17,8 @@ from hived_memory.clients.artifact import ArtifactClient
 from hived_memory.clients.episodic import EpisodicClient
 from hived_memory.clients.kv import KVClient
 from hived_memory.clients.runtime import run_blocking
+from hived_memory.codec import packing as state
 from hived_memory.grant import read_claims
-from hived_memory.journal import state
 from hived_memory.tokens import SigningKey, Verifier
 from tests.support import plain_connection, stored_events
 

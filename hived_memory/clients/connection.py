@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager, aclosing, nullcontext, suppress
 from typing import Any, Protocol, TypeVar
 
 from hived_memory import errors, telemetry
+from hived_memory.clients.dial import dial
 from hived_memory.clients.endpoint import TLS, Endpoint
-from hived_memory.clients.grpc_transport import AsyncGrpc, BlockingGrpc
-from hived_memory.clients.runtime import Runtime, Threads
+from hived_memory.clients.runtime import Runtime
 from hived_memory.clients.status import NotSentError
 from hived_memory.clients.transport import Headers, Transport
 from hived_memory.rpcs import TOKEN_HEADER, Reply, Request, Rpc
@@ -222,16 +222,8 @@ class Connection:
             return transport
         with self._opening:
             self.check()
-            self._transport = self._transport or self._transport_type()(self.endpoint, self._tls)
+            self._transport = self._transport or dial(self.endpoint, self._tls, self.runtime)
             return self._transport
-
-    def _transport_type(self) -> Callable[[Endpoint, TLS | None], Transport]:
-        blocking = isinstance(self.runtime, Threads)
-        if self.endpoint.is_http:
-            from hived_memory.clients.http_transport import AsyncHttp, BlockingHttp
-
-            return BlockingHttp if blocking else AsyncHttp
-        return BlockingGrpc if blocking else AsyncGrpc
 
 
 def _headers(token: str, trace_context: dict[str, str]) -> Headers:

@@ -7,16 +7,7 @@ from typing import NamedTuple
 from hived_memory import rpcs
 from hived_memory._wire import kv
 from hived_memory.clients.connection import Connection
-from hived_memory.clients.status import NotSentError
-from hived_memory.errors import ConflictError, LimitError, UnavailableError
-
-
-class Mismatch(NamedTuple):
-    """The key had moved on from the version that a swap expected."""
-
-    found: kv.GetResponse
-    may_have_landed: bool
-    """A reply was lost and the key has been written again since, so nobody can tell."""
+from hived_memory.errors import LimitError
 
 
 class KVClient(NamedTuple):
@@ -53,55 +44,6 @@ class KVClient(NamedTuple):
             namespace=self.namespace, key=key, value=value, metadata=metadata, if_version=0
         )
         await self.connection.call(rpcs.KV_PUT, request, repeatable=False)
-
-    async def swap(
-        self,
-        key: str,
-        value: bytes,
-        metadata: Mapping[str, str],
-        *,
-        if_version: int,
-        ttl: timedelta | None = None,
-    ) -> int | Mismatch:
-        """Compare and swap, and return the new version.
-
-        After an error or a mismatch, the key itself says what happened. That takes a value and
-        metadata which, between them, no other writer would store.
-        """
-        request = kv.PutRequest(
-            namespace=self.namespace,
-            key=key,
-            value=value,
-            metadata=metadata,
-            ttl=ttl,
-            if_version=if_version,
-        )
-        in_doubt = False
-
-        async def look() -> int | Mismatch | None:
-            get = kv.GetRequest(namespace=self.namespace, key=key)
-            found = await self.connection.call_once(rpcs.KV_GET, get)
-            if found.version == if_version:
-                return None
-            if found.value == value and dict(found.metadata) == metadata:
-                return found.version
-            return Mismatch(found, may_have_landed=in_doubt and found.version != if_version + 1)
-
-        async def attempt() -> int | Mismatch:
-            nonlocal in_doubt
-            if in_doubt and (outcome := await look()):
-                return outcome
-            try:
-                return (await self.connection.call_once(rpcs.KV_PUT, request)).version
-            except UnavailableError as error:
-                in_doubt = in_doubt or not isinstance(error, NotSentError)
-                raise
-            except ConflictError:
-                if outcome := await look():
-                    return outcome
-                raise UnavailableError("the server refused the version that it holds") from None
-
-        return await self.connection.retrying(attempt)
 
     async def delete(self, key: str, *, if_version: int | None = None) -> bool:
         request = kv.DeleteRequest(namespace=self.namespace, key=key, if_version=if_version)

@@ -3,41 +3,62 @@
 Everything above the transports is written once, as coroutines. Under `Tasks` they suspend on the
 event loop. Under `Threads` every wait blocks instead, so a coroutine never suspends and
 `run_blocking` takes it to its end on the caller's own stack, with no loop anywhere.
+
+A signal handler can raise between any two bytecodes of the main thread. So `Threads` takes locks
+only in a plain `with`, which is safe against that, and never through Python code such as
+`threading.Condition`, which can be left holding one.
 """
 
 import asyncio
 import contextvars
 import os
+import sys
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
-from contextlib import AbstractAsyncContextManager, suppress
-from typing import Any, Protocol, TypeVar
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Hashable
+from contextlib import suppress
+from typing import Any, Protocol, TypeAlias, TypeVar
 
-from hived_memory.errors import UsageError
+from hived_memory.errors import HivedMemoryError, UsageError
 
 T = TypeVar("T")
 
+Job: TypeAlias = Callable[[], Coroutine[Any, Any, T]]
+
+_END: Any = object()
+_LONGEST_UNCHECKED_WAIT = 0.5
+
 
 def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    # A running loop adopts each async generator that starts on its thread, and closes it when the
+    # loop ends. Ours belong to no loop.
+    hooks = sys.get_asyncgen_hooks()
     try:
+        if hooks.firstiter:
+            sys.set_asyncgen_hooks(None, None)
         coroutine.send(None)
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]
+    finally:
+        if hooks.firstiter:
+            sys.set_asyncgen_hooks(*hooks)
     coroutine.close()
     raise UsageError("a blocking handle cannot await anything; use AsyncRunMemory")
 
 
 def iterate_blocking(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
+    async def advance() -> T:
+        return await anext(items, _END)
+
+    async def close() -> None:
+        await items.aclose()
+
     try:
-        while True:
-            try:
-                yield run_blocking(items.asend(None))
-            except StopAsyncIteration:
-                return
+        while (item := run_blocking(advance())) is not _END:
+            yield item
     finally:
-        run_blocking(items.aclose())
+        run_blocking(close())
 
 
 class Signal(Protocol):
@@ -49,11 +70,19 @@ class Signal(Protocol):
         """Whether the condition came true in time."""
 
 
+class Mutex(Protocol):
+    async def holding(self, job: Job[T]) -> T:
+        """Run `job` while no other job of this mutex runs."""
+
+
 class Runtime(ABC):
     """How to wait, and how to work in the background. Each handle has its own."""
 
     def __init__(self) -> None:
         self._pid = os.getpid()
+        self._abandoned: dict[object, Hashable] = {}
+        """The lane of each job that is going on without its caller."""
+        self._settled = self.signal()
 
     def check(self) -> None:
         """Refuse, rather than hang, where this handle's connection and locks cannot work."""
@@ -63,6 +92,37 @@ class Runtime(ABC):
                 "'spawn' method, and open a new handle in each"
             )
 
+    async def finish(self, job: Job[T], lane: Hashable = None) -> T:
+        """Run `job` to its end: in the background, if the caller is cancelled or interrupted.
+
+        An interrupt unwinds the job, which is then called again, so it must be able to go on from
+        wherever it was. A later job of the same `lane` waits for it, and so cannot be overtaken.
+        """
+        if self._abandoned and lane is not None:
+            earlier = [each for each, its in self._abandoned.copy().items() if its == lane]
+
+            async def in_turn() -> T:
+                await self._settled.until(lambda: self._abandoned.keys().isdisjoint(earlier))
+                return await job()
+
+            return await self._finish(in_turn, lane)
+        return await self._finish(job, lane)
+
+    async def settle(self, timeout: float) -> None:
+        """Give the jobs that lost their callers this long to end."""
+        await self._settled.until(lambda: not self._abandoned, timeout)
+
+    def _forget(self, abandoned: object) -> None:
+        self._abandoned.pop(abandoned, None)
+        self._settled.notify()
+
+    @abstractmethod
+    async def _finish(self, job: Job[T], lane: Hashable) -> T: ...
+
+    @abstractmethod
+    def caller(self) -> object:
+        """The thread or task that is running."""
+
     @abstractmethod
     async def sleep(self, seconds: float) -> None: ...
 
@@ -71,66 +131,118 @@ class Runtime(ABC):
         """Run something that blocks, such as reading a file."""
 
     @abstractmethod
-    def spawn(self, job: Callable[[], Coroutine[Any, Any, None]], name: str) -> None:
+    def spawn(self, job: Job[None], name: str) -> None:
         """Run `job` in the background, without keeping the process alive."""
 
     @abstractmethod
-    def lock(self) -> AbstractAsyncContextManager[None]: ...
+    def mutex(self) -> Mutex: ...
 
     @abstractmethod
     def signal(self) -> Signal: ...
 
+    @abstractmethod
+    def block_on(self, job: Job[T]) -> T:
+        """Run one of this handle's coroutines for a caller that blocks."""
+
+    @abstractmethod
+    async def wait_for(self, job: Job[T]) -> T:
+        """Run one of this handle's coroutines to its end, for a caller on an event loop."""
+
 
 class Threads(Runtime):
+    async def _finish(self, job: Job[T], lane: Hashable) -> T:
+        try:
+            return await job()
+        except (Exception, GeneratorExit):
+            raise
+        except BaseException:
+            abandoned = object()
+
+            async def go_on() -> None:
+                try:
+                    with suppress(HivedMemoryError):  # Nobody is left to tell.
+                        await job()
+                finally:
+                    self._forget(abandoned)
+
+            self._abandoned[abandoned] = lane
+            self.spawn(go_on, "hived-memory-write")
+            raise
+
+    def caller(self) -> object:
+        return threading.get_ident()
+
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)  # noqa: ASYNC251
 
     async def offload(self, function: Callable[[], T]) -> T:
         return function()
 
-    def spawn(self, job: Callable[[], Coroutine[Any, Any, None]], name: str) -> None:
+    def spawn(self, job: Job[None], name: str) -> None:
         threading.Thread(target=lambda: run_blocking(job()), name=name, daemon=True).start()
 
-    def lock(self) -> AbstractAsyncContextManager[None]:
-        return _ThreadLock()
+    def mutex(self) -> Mutex:
+        return _ThreadMutex()
 
     def signal(self) -> Signal:
         return _ThreadSignal()
 
+    def block_on(self, job: Job[T]) -> T:
+        return run_blocking(job())
 
-class _ThreadLock:
+    async def wait_for(self, job: Job[T]) -> T:
+        return await asyncio.to_thread(self.block_on, job)
+
+
+class _ThreadMutex:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._owner: int | None = None
+        self._lock = threading.RLock()
+        self._is_held = False
 
-    async def __aenter__(self) -> None:
-        if self._owner == threading.get_ident():
-            raise _reentered()
-        self._lock.acquire()
-        self._owner = threading.get_ident()
-
-    async def __aexit__(self, *_: object) -> None:
-        self._owner = None
-        self._lock.release()
+    async def holding(self, job: Job[T]) -> T:
+        with self._lock:
+            if self._is_held:
+                raise reentered()
+            try:
+                self._is_held = True
+                return await job()
+            finally:
+                self._is_held = False
 
 
 class _ThreadSignal:
     def __init__(self) -> None:
-        self._changed = threading.Condition()
+        self._bells: set[Any] = set()
 
     def notify(self) -> None:
-        with self._changed:
-            self._changed.notify_all()
+        for bell in self._bells.copy():
+            if bell.locked():
+                with suppress(RuntimeError):  # Another thread rang it first.
+                    bell.release()
 
     async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
-        with self._changed:
-            return bool(self._changed.wait_for(condition, timeout))
+        if condition():
+            return True
+        give_up_at = time.monotonic() + (float("inf") if timeout is None else timeout)
+        bell = threading.Lock()
+        bell.acquire()
+        try:
+            self._bells.add(bell)
+            while not condition():
+                if (left := give_up_at - time.monotonic()) <= 0:
+                    return False
+                # Bounded, because whoever was about to notify may have been interrupted.
+                bell.acquire(timeout=min(left, _LONGEST_UNCHECKED_WAIT))
+            return True
+        finally:
+            self._bells.discard(bell)
 
 
 class Tasks(Runtime):
     def __init__(self) -> None:
         super().__init__()
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._made_on = _running_loop()
         self._tasks: set[asyncio.Task[None]] = set()
 
     def check(self) -> None:
@@ -144,46 +256,67 @@ class Tasks(Runtime):
                 "open a new AsyncRunMemory inside each asyncio.run()"
             )
 
+    async def _finish(self, job: Job[T], lane: Hashable) -> T:
+        task = asyncio.create_task(job())
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            self._abandoned[task] = lane
+            task.add_done_callback(self._forget)
+            # Reading the exception keeps asyncio from logging it: nobody is left to tell.
+            task.add_done_callback(lambda _: task.cancelled() or task.exception())
+            raise
+
+    def caller(self) -> object:
+        return asyncio.current_task()
+
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
     async def offload(self, function: Callable[[], T]) -> T:
         return await asyncio.to_thread(function)
 
-    def spawn(self, job: Callable[[], Coroutine[Any, Any, None]], name: str) -> None:
+    def spawn(self, job: Job[None], name: str) -> None:
         # An empty context, so that the job's spans are not children of whatever started it.
         task = asyncio.create_task(job(), name=name, context=contextvars.Context())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    def lock(self) -> AbstractAsyncContextManager[None]:
-        return _TaskLock()
+    def mutex(self) -> Mutex:
+        return _TaskMutex()
 
     def signal(self) -> Signal:
         return _TaskSignal()
 
+    def block_on(self, job: Job[T]) -> T:
+        """Async frameworks run blocking code on threads, from which it can reach the loop."""
+        loop = self._loop or self._made_on
+        if not loop or not loop.is_running() or loop is _running_loop():
+            raise UsageError(
+                "a blocking call cannot use an AsyncRunMemory here; use the async methods, such "
+                "as ainvoke(), or pass a RunMemory"
+            )
+        return asyncio.run_coroutine_threadsafe(job(), loop).result()
 
-class _TaskLock:
+    async def wait_for(self, job: Job[T]) -> T:
+        self.check()
+        return await self.finish(job)
+
+
+class _TaskMutex:
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
         self._owner: object = None
 
-    async def __aenter__(self) -> None:
+    async def holding(self, job: Job[T]) -> T:
         if self._owner is asyncio.current_task():
-            raise _reentered()
-        await self._lock.acquire()
-        self._owner = asyncio.current_task()
-
-    async def __aexit__(self, *_: object) -> None:
-        self._owner = None
-        self._lock.release()
-
-
-def _reentered() -> UsageError:
-    return UsageError(
-        "the handle was called from inside one of its own calls, as by a signal handler or renew=; "
-        "set a flag there, and make the call afterwards"
-    )
+            raise reentered()
+        async with self._lock:
+            try:
+                self._owner = asyncio.current_task()
+                return await job()
+            finally:
+                self._owner = None
 
 
 class _TaskSignal:
@@ -200,6 +333,19 @@ class _TaskSignal:
                 while not condition():
                     await self._changed.wait()
         return bool(condition())
+
+
+def reentered() -> UsageError:
+    return UsageError(
+        "the handle was called from inside one of its own calls, as by a signal handler or renew=; "
+        "set a flag there, and make the call afterwards"
+    )
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    with suppress(RuntimeError):
+        return asyncio.get_running_loop()
+    return None
 
 
 class Worker:

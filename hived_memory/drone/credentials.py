@@ -25,7 +25,7 @@ class RunCredentials:
 
     def __init__(self, grant: Grant, renew: Renew | None, runtime: Runtime) -> None:
         self._renew = renew
-        self._renewing = runtime.lock()
+        self._renewing = runtime.mutex()
         self._adopt(grant)
 
     def refresh(self, token: Token) -> None:
@@ -74,7 +74,7 @@ class RunCredentials:
         raise TokenError(f"the token {problem}", status=error.status) from None
 
     async def _renew_token(self, stale: str) -> None:
-        async with self._renewing:
+        async def renew() -> None:
             if not self._renew or self._token != stale:
                 return
             try:
@@ -82,6 +82,8 @@ class RunCredentials:
                 self.refresh(await token if inspect.isawaitable(token) else token)
             except Exception as error:
                 raise TokenError(f"renew= failed with {type(error).__name__}") from error
+
+        await self._renewing.holding(renew)
 
     def _adopt(self, grant: Grant) -> None:
         expires_at = grant.expires_at.timestamp()

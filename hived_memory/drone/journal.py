@@ -5,6 +5,8 @@ from collections.abc import AsyncGenerator, Collection
 from typing import Any, TypeVar, overload
 
 from hived_memory.clients.runtime import run_blocking
+from hived_memory.codec import state
+from hived_memory.codec.classes import Classes
 from hived_memory.drone.blocking import Blocking, blocking, blocking_iterator
 from hived_memory.drone.context import Context
 from hived_memory.journal import events as codec
@@ -53,7 +55,8 @@ class Transcript(Blocking[AsyncTranscript]):
 class AsyncCheckpoints:
     """Every state that the Run has committed."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, classes: Classes) -> None:
+        self._classes = classes
         self._reader = reader
 
     async def list(self) -> builtins.list[CheckpointInfo]:
@@ -68,7 +71,8 @@ class AsyncCheckpoints:
         self, ref: str | int | None = None, kind: type[Any] | None = None
     ) -> Checkpoint[Any]:
         """The checkpoint with this ref or step; by default the latest. It takes nothing over."""
-        return await self._reader.load(ref, kind)
+        state.check_kind(kind)
+        return await self._reader.load(ref, lambda data: state.decode(data, self._classes, kind))
 
 
 class Checkpoints(Blocking[AsyncCheckpoints]):

@@ -11,7 +11,8 @@ from datetime import UTC, datetime, timedelta
 
 from hived_memory import errors, mapping
 from hived_memory._wire import kv as wire
-from hived_memory.clients.kv import KVClient, Mismatch
+from hived_memory.clients.kv import KVClient
+from hived_memory.clients.swap import Mismatch, Swap
 from hived_memory.drone.blocking import Blocking, blocking
 from hived_memory.drone.context import Context, seconds
 from hived_memory.drone.lease import AsyncLease
@@ -104,9 +105,14 @@ class AsyncKV:
             return await self._client.put(stored, value, metadata, ttl=lifetime)
 
         metadata[_WRITE_STAMP] = secrets.token_hex(8)  # To know our own write after a lost reply.
-        outcome = await self._client.swap(
-            stored, value, metadata, ttl=lifetime, if_version=_check_version(if_version)
-        )
+        outcome = await Swap(
+            self._client,
+            stored,
+            value,
+            metadata,
+            ttl=lifetime,
+            if_version=_check_version(if_version),
+        ).run()
         if isinstance(outcome, Mismatch):
             if outcome.may_have_landed:
                 raise errors.UnavailableError(

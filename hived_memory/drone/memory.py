@@ -12,6 +12,8 @@ from hived_memory.clients.endpoint import TLS
 from hived_memory.clients.episodic import EpisodicClient
 from hived_memory.clients.kv import KVClient
 from hived_memory.clients.runtime import Runtime, Tasks, Threads, run_blocking
+from hived_memory.codec import state as state_codec
+from hived_memory.codec.classes import Classes
 from hived_memory.drone.blocking import blocking
 from hived_memory.drone.context import Context
 from hived_memory.drone.credentials import Renew, RunCredentials, Token
@@ -20,9 +22,7 @@ from hived_memory.drone.scopes import AsyncBlocks, AsyncSharedMemory, Blocks, Sh
 from hived_memory.errors import InvalidInputError, PermissionDeniedError, UsageError
 from hived_memory.grant import Grant, read_bootstrap
 from hived_memory.journal import events as event_codec
-from hived_memory.journal import models
-from hived_memory.journal import state as state_codec
-from hived_memory.journal.reader import Reader, decode_state
+from hived_memory.journal.reader import Reader
 from hived_memory.journal.writer import Writer
 from hived_memory.mapping import Scope
 from hived_memory.types import Entry, Event, Run
@@ -35,6 +35,8 @@ _CLOSING_PATIENCE = 2.0
 class Options(TypedDict, total=False):
     """The keywords of a handle."""
 
+    types: Iterable[type[Any]]
+    """The classes that stored objects may be rebuilt from."""
     renew: Renew | None
     """Returns a fresh token or Grant. Called before the token expires, and if it is refused."""
     checkpoint_ref: str
@@ -87,6 +89,7 @@ class AsyncRunMemory(AsyncBlocks, _Handle):
         if unknown := options.keys() - Options.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
         runtime = self._runtime()
+        self._classes = Classes(options.get("types", ()))
         self._credentials = RunCredentials(grant, options.get("renew"), runtime)
         self._attributes = telemetry.run_attributes(grant.run)
         self._connection = Connection(
@@ -118,7 +121,7 @@ class AsyncRunMemory(AsyncBlocks, _Handle):
     @cached_property
     def checkpoints(self) -> AsyncCheckpoints:
         self._require_journal_blocks()
-        return AsyncCheckpoints(self._reader)
+        return AsyncCheckpoints(self._reader, self._classes)
 
     def shared(self, scope: str) -> AsyncSharedMemory:
         """The scope `session`, `agent` or `colony/<name>`, which the grant must declare."""
@@ -141,12 +144,14 @@ class AsyncRunMemory(AsyncBlocks, _Handle):
         """
         self._require_journal_blocks()
         self._context.check_granted_writing()
-        models.check_kind(kind)
+        state_codec.check_kind(kind)
+        if kind is not None:
+            self._classes = self._classes.including(kind)
         with telemetry.span("hived_memory.resume", self._attributes) as span:
             found, encoded, events = await self._writer.resume()
             step = found.head.step
             self._note_step(span, step)
-            state = decode_state(encoded, kind) if step else None
+            state = state_codec.decode(encoded, self._classes, kind) if step else None
             return Resumed(state, step, found.ref(step) if step else "", events)
 
     async def commit(
@@ -159,9 +164,7 @@ class AsyncRunMemory(AsyncBlocks, _Handle):
         """
         self._context.check_writable()
         with telemetry.span("hived_memory.commit", self._attributes) as span:
-            encoded = state_codec.encode(
-                models.to_plain(state) if models.is_model(state) else state
-            )
+            encoded = state_codec.encode(state, self._classes)
             listed = [events] if isinstance(events, Event) else events or ()
             found = await self._writer.commit(encoded, [*map(event_codec.encode, listed)], step)
             self._note_step(span, found.head.step)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from hived_memory import mapping
 from hived_memory.clients.episodic import EpisodicClient
 from hived_memory.clients.kv import KVClient
+from hived_memory.clients.swap import Swap
 from hived_memory.errors import DataLossError, StaleAttemptError
 from hived_memory.journal import head as heads
 from hived_memory.journal import records
@@ -63,7 +64,7 @@ async def _replace_damaged_head(kv: KVClient, uid: str) -> None:
     fence = Head(agent=author.agent if author else "", run=uid, closed=True, purged=True)
     stamps = mapping.stamps(Author(fence.agent, uid), scope)
     # Whoever wins this swap has left a sound head, which the caller then takes over.
-    await kv.swap(kept.key, records.seal(fence), stamps, if_version=kept.version)
+    await Swap(kv, kept.key, records.seal(fence), stamps, if_version=kept.version).run()
     for rival in items:
         if rival is not kept:
             await kv.delete(rival.key)

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from hived_memory import errors, mapping
 from hived_memory._wire import kv as wire
-from hived_memory.clients.kv import KVClient, Mismatch
+from hived_memory.clients.kv import KVClient
+from hived_memory.clients.swap import Mismatch, Swap
 from hived_memory.journal import records
 from hived_memory.journal.records import Head
 from hived_memory.journal.store import Store
@@ -112,7 +113,9 @@ def refusal(head: Head, attempt: int) -> errors.StaleAttemptError:
 async def _swap(found: Found, head: Head) -> Found | Mismatch:
     store = found.store
     sealed = records.seal(head)
-    outcome = await store.kv.swap(store.keys.head, sealed, store.stamps, if_version=found.version)
+    outcome = await Swap(
+        store.kv, store.keys.head, sealed, store.stamps, if_version=found.version
+    ).run()
     return outcome if isinstance(outcome, Mismatch) else Found(store, outcome, head)
 
 

@@ -4,8 +4,9 @@ from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing
 from itertools import islice
 
+from hived_memory.codec import delta
 from hived_memory.errors import NotFoundError
-from hived_memory.journal import delta, records
+from hived_memory.journal import records
 from hived_memory.journal.head import Found
 from hived_memory.journal.records import Checkpoint
 from hived_memory.journal.store import Piece, Store

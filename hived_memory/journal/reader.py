@@ -1,15 +1,15 @@
 """Reading a Run's journal. Any number can read at once, and reading never writes."""
 
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import AsyncGenerator, Callable, Collection
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from hived_memory.clients.episodic import EpisodicClient
 from hived_memory.clients.kv import KVClient
 from hived_memory.clients.polling import Poll
 from hived_memory.errors import NotFoundError
-from hived_memory.journal import events, history, models, state, transcript
+from hived_memory.journal import events, history, transcript
 from hived_memory.journal import head as heads
 from hived_memory.journal.head import Found
 from hived_memory.mapping import Scope
@@ -34,11 +34,6 @@ class Checkpoint(Generic[T]):
     ref: str
     step: int
     state: T = field(repr=False)
-
-
-def decode_state(encoded: bytes, kind: type[Any] | None) -> Any:
-    plain = state.decode(encoded)
-    return plain if kind is None else models.from_plain(plain, kind)
 
 
 class Reader:
@@ -88,8 +83,7 @@ class Reader:
             async for each in history.checkpoints_back(found, found.head.step)
         ][::-1]
 
-    async def load(self, ref: str | int | None, kind: type[Any] | None) -> Checkpoint[Any]:
-        models.check_kind(kind)
+    async def load(self, ref: str | int | None, decode: Callable[[bytes], T]) -> Checkpoint[T]:
         found = await self.head()
         if not found or not found.head.step:
             raise NotFoundError("the Run has no checkpoint")
@@ -100,4 +94,4 @@ class Reader:
             encoded = await history.latest_state(found)
         else:
             encoded = await history.state_at(found, step)
-        return Checkpoint(found.ref(step), step, decode_state(encoded, kind))
+        return Checkpoint(found.ref(step), step, decode(encoded))

@@ -6,8 +6,8 @@ from typing import Annotated, Generic, TypeAlias, TypeVar
 import msgspec
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
+from hived_memory.codec.delta import Splice
 from hived_memory.errors import ConfigError, DataLossError
-from hived_memory.journal.delta import Splice
 
 T = TypeVar("T")
 

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from hived_memory import errors, telemetry
 from hived_memory.clients.episodic import EpisodicClient
 from hived_memory.clients.kv import KVClient
-from hived_memory.journal import delta, history, records, transcript
+from hived_memory.codec import delta
 from hived_memory.journal import head as heads
+from hived_memory.journal import history, records, transcript
 from hived_memory.journal.head import Found
 from hived_memory.journal.records import Batch, Blob, Checkpoint, Head, StoredEvent, Takeover
 from hived_memory.journal.shipper import Shipper
@@ -47,7 +48,7 @@ class Writer:
         self._scope = Scope.of_run(run.uid)
         self._known_ref = known_ref
         self._metric_attributes = telemetry.agent_attributes(run)
-        self._one_at_a_time = kv.connection.runtime.lock()
+        self._one_at_a_time = kv.connection.runtime.mutex()
         self._tenure: _Tenure | None = None
         self._refusal: errors.StaleAttemptError | None = None
 
@@ -57,7 +58,8 @@ class Writer:
 
     async def resume(self) -> tuple[Found, bytes, list[Entry]]:
         """Take the Run over. Returns its head, its encoded state and the events since that."""
-        async with self._one_at_a_time:
+
+        async def job() -> tuple[Found, bytes, list[Entry]]:
             if self._tenure:
                 step = self._tenure.found.head.step
                 self._known_ref = self._tenure.found.ref(step) if step else self._known_ref
@@ -70,6 +72,8 @@ class Writer:
             self._tenure = _Tenure(found, state, Shipper(self._episodic, found))
             self._tenure.shipper.hand_over(found.head)
             return found, state, since
+
+        return await self._one_at_a_time.holding(job)
 
     def _claim(self, found: Found) -> Head:
         run = self._run
@@ -94,7 +98,9 @@ class Writer:
                 f"one commit's events take {len(batch):,} bytes and the limit is "
                 f"{MAX_BATCH_BYTES:,}; keep large values in memory.artifacts"
             )
-        async with self._one_at_a_time:
+
+        async def job() -> Found:
+            nonlocal step
             tenure = self._writable_tenure()
             step = _step_after(tenure.found.head.step, step) if state else tenure.found.head.step
             tenure.is_in_doubt = True  # Stays so if anything below raises or is cancelled.
@@ -117,9 +123,12 @@ class Writer:
             )
             return tenure.found
 
+        return await self._one_at_a_time.holding(job)
+
     async def flush(self, patience: float | None = None) -> None:
         """Ship the outbox, then record that it is empty."""
-        async with self._one_at_a_time:
+
+        async def job() -> None:
             self.check_not_replaced()
             if not (tenure := self._tenure):
                 return
@@ -128,6 +137,8 @@ class Writer:
             if head is not tenure.found.head and not tenure.is_in_doubt:
                 tenure.is_in_doubt = True
                 await self._swap(tenure, head, None)
+
+        await self._one_at_a_time.holding(job)
 
     async def close(self, patience: float) -> None:
         """Flush if that goes smoothly. What is left is safe in the head."""

@@ -7,7 +7,7 @@ from itertools import takewhile
 from operator import eq
 from typing import Any, Literal, TypeAlias
 
-from hived_memory.journal.state import encode
+from hived_memory.codec.packing import encode
 
 Path: TypeAlias = tuple[Any, ...]
 

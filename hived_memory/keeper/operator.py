@@ -9,6 +9,7 @@ from hived_memory import errors, mapping
 from hived_memory.clients.connection import DEFAULT_RETRY_FOR, DEFAULT_TIMEOUT
 from hived_memory.clients.runtime import iterate_blocking, run_blocking
 from hived_memory.clients.status import is_from_bare_mindd
+from hived_memory.codec.state import decode_plain
 from hived_memory.journal import closing
 from hived_memory.journal import head as heads
 from hived_memory.journal.head import Found
@@ -101,14 +102,14 @@ class Operator:
     def state(self, colony: str, uid: str, at: int | str | None = None) -> Checkpoint[Any]:
         """The checkpoint at a step or a ref; by default, the latest."""
         with self._journal(colony, uid, _READ_KEYS, purged_ok=False) as reader:
-            return run_blocking(reader.load(at, None))
+            return run_blocking(reader.load(at, decode_plain))
 
     def diff(
         self, colony: str, uid: str, before: int | str, after: int | str | None = None
     ) -> list[Change]:
         """What changed from one step or ref to another; by default, to the latest."""
         with self._journal(colony, uid, _READ_KEYS, purged_ok=False) as reader:
-            old, new = (run_blocking(reader.load(at, None)).state for at in (before, after))
+            old, new = (run_blocking(reader.load(at, decode_plain)).state for at in (before, after))
         return list(difference.changes(old, new))
 
     def close(self, colony: str, uid: str, *, missing_ok: bool = False) -> RunInfo:

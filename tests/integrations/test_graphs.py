@@ -120,11 +120,11 @@ def test_an_async_handle_serves_blocking_calls_only_from_other_threads(hive):
         async with AsyncRunMemory(hive.grant()) as memory:
             graph = chain(HivedSaver(memory), outer=lambda _: inner.invoke({"notes": []}))
             assert (await graph.ainvoke({"notes": []}, THREAD))["notes"] == ["inner"]
-            with pytest.raises(UsageError, match="aget_state"):
+            with pytest.raises(UsageError, match="ainvoke"):
                 graph.get_state(THREAD)
             return graph
 
-    with pytest.raises(UsageError, match="aget_state"):
+    with pytest.raises(UsageError, match="ainvoke"):
         asyncio.run(drone()).get_state(THREAD)
 
 

@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from hived_memory import ConfigError, DataLossError, Operator, RunMemory
 from hived_memory.clients.episodic import EpisodicClient
 from hived_memory.clients.runtime import run_blocking
-from hived_memory.journal import delta, records, state
+from hived_memory.codec import delta
+from hived_memory.codec import packing as state
+from hived_memory.journal import records
 from tests.journal.script import STATES, STEPS, take_steps
 from tests.support import plain_connection, plain_kv, stored_events, stored_keys
 

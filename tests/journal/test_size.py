@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hived_memory import Event, RunMemory
-from hived_memory.journal import delta, records, state
+from hived_memory.codec import delta
+from hived_memory.codec import packing as state
+from hived_memory.journal import records
 from tests.support import prose, stored_events, stored_keys
 
 

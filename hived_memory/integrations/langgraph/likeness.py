@@ -8,8 +8,8 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
+from hived_memory.codec.packing import pack_plain
 from hived_memory.integrations.langgraph.records import pack
-from hived_memory.journal.state import pack_plain
 
 # Shared by every likeness, which keeps a long thread's comparisons in the processor's cache.
 _EMPTY: dict[type, object] = {list: [], dict: {}}

@@ -45,7 +45,7 @@ class Log:
     def __init__(self, memory: AsyncRunMemory, runtime: Runtime) -> None:
         self._memory = memory
         self._runtime = runtime
-        self._lock = runtime.lock()
+        self._lock = runtime.mutex()
         self._waiting: deque[_Request] = deque()
         self._index: Index | None = None
         self._manifest = Manifest()
@@ -54,14 +54,20 @@ class Log:
 
     async def resume(self) -> None:
         self._runtime.check()
-        async with self._lock:
+
+        async def reload() -> None:
             self._index = self._failure = None
             await self._ready()
 
+        await self._lock.holding(reload)
+
     async def read(self, query: Callable[[Index], T]) -> T:
         self._runtime.check()
-        async with self._lock:
+
+        async def answer() -> T:
             return query(await self._ready())
+
+        return await self._lock.holding(answer)
 
     async def write(self, change: Change, *, linger: float = 0) -> None:
         """Returns once the change is committed, with any others that were waiting.
@@ -73,10 +79,13 @@ class Log:
         self._waiting.append(request)
         if linger:
             await self._runtime.sleep(linger)
+
+        async def serve() -> None:
+            if not request.is_done:
+                await self._serve([self._waiting.popleft() for _ in range(len(self._waiting))])
+
         if not request.is_done:
-            async with self._lock:
-                if not request.is_done:
-                    await self._serve([self._waiting.popleft() for _ in range(len(self._waiting))])
+            await self._lock.holding(serve)
         if request.error:
             raise request.error
 

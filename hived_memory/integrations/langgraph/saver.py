@@ -19,11 +19,10 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from hived_memory.clients.runtime import Tasks, Threads
+from hived_memory.clients.runtime import Runtime, Tasks, Threads
 from hived_memory.drone.memory import AsyncRunMemory, RunMemory
 from hived_memory.errors import InvalidInputError
 from hived_memory.integrations.langgraph import leaves
-from hived_memory.integrations.langgraph.bridge import LoopBridge, ThreadBridge
 from hived_memory.integrations.langgraph.index import DELTA_COUNTERS, Address, Index, Lineage
 from hived_memory.integrations.langgraph.log import Log
 from hived_memory.integrations.langgraph.records import Saved
@@ -41,7 +40,7 @@ def _blocking(
 ) -> Callable[Concatenate["HivedSaver", P], T]:
     @functools.wraps(method)
     def call(self: "HivedSaver", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._bridge.block_on(lambda: method(self, *args, **kwargs))
+        return self._runtime.block_on(lambda: method(self, *args, **kwargs))
 
     return call
 
@@ -51,7 +50,7 @@ def _awaitable(
 ) -> Callable[Concatenate["HivedSaver", P], Coroutine[Any, Any, T]]:
     @functools.wraps(method)
     async def call(self: "HivedSaver", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._bridge.wait_for(lambda: method(self, *args, **kwargs))
+        return await self._runtime.wait_for(lambda: method(self, *args, **kwargs))
 
     return call
 
@@ -66,11 +65,13 @@ class HivedSaver(BaseCheckpointSaver[int]):
         self, memory: RunMemory | AsyncRunMemory, *, serde: SerializerProtocol | None = None
     ) -> None:
         super().__init__(serde=serde or JsonPlusSerializer(allowed_msgpack_modules=None))
-        self._bridge: ThreadBridge | LoopBridge
+        self._runtime: Runtime
         if isinstance(memory, RunMemory):
-            self._bridge, self._log = ThreadBridge(), Log(memory._core, Threads())
+            self._runtime = Threads()
+            self._log = Log(memory._core, self._runtime)
         elif isinstance(memory, AsyncRunMemory):
-            self._bridge, self._log = LoopBridge(), Log(memory, Tasks())
+            self._runtime = Tasks()
+            self._log = Log(memory, self._runtime)
         else:
             raise InvalidInputError("expected a RunMemory or an AsyncRunMemory")
         self._delta_channels: set[str] = set()
@@ -177,7 +178,7 @@ class HivedSaver(BaseCheckpointSaver[int]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        yield from self._bridge.block_on(lambda: self._list(config, filter, before, limit))
+        yield from self._runtime.block_on(lambda: self._list(config, filter, before, limit))
 
     async def alist(
         self,
@@ -187,7 +188,7 @@ class HivedSaver(BaseCheckpointSaver[int]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
-        for each in await self._bridge.wait_for(lambda: self._list(config, filter, before, limit)):
+        for each in await self._runtime.wait_for(lambda: self._list(config, filter, before, limit)):
             yield each
 
     resume, aresume = _blocking(_resume), _awaitable(_resume)

@@ -12,10 +12,10 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from xxhash import xxh3_128_digest
 
+from hived_memory.codec.packing import pack_plain
 from hived_memory.integrations.langgraph import leaves
 from hived_memory.integrations.langgraph.likeness import Likeness
 from hived_memory.integrations.langgraph.records import Branch, Leaf, Ref, Shape
-from hived_memory.journal.state import pack_plain
 
 _FAN_OUT = 32
 _LARGEST_WHOLE = 1024

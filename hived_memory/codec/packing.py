@@ -11,7 +11,8 @@ import msgspec
 from msgspec.msgpack import Ext
 
 from hived_memory.errors import DataLossError, InvalidInputError, LimitError
-from hived_memory.journal.records import pack
+
+pack = msgspec.msgpack.Encoder().encode
 
 MAX_DEPTH = 256
 MAX_STATE_BYTES = 256 * 1024 * 1024

@@ -13,8 +13,8 @@ from typing import Any, TypeVar, get_origin
 
 import msgspec
 
+from hived_memory.codec.packing import TOO_DEEP, Refusal
 from hived_memory.errors import InvalidInputError
-from hived_memory.journal.state import TOO_DEEP, Refusal
 
 T = TypeVar("T")
 
