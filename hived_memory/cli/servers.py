@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, TextIO
 
 import click
 
+from hived_memory.errors import ConfigError
+
 if TYPE_CHECKING:
     from hived_memory.server.config import Grpc
 
@@ -15,7 +17,12 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 
 @click.command()
 @click.option("--config", "config_file", type=_FILE, help="A config file in mindD's own format.")
-@click.option("--data", type=_FILE, help="The SQLite file to keep data in.  [default: in memory]")
+@click.option(
+    "--data",
+    type=_FILE,
+    help="The SQLite file to keep data in.  [default: one in ~/.local/share/hived-memory]",
+)
+@click.option("--in-memory", is_flag=True, help="Keep nothing: all data is lost on exit.")
 @click.option(
     "--as-mindd",
     is_flag=True,
@@ -24,9 +31,11 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option(
     "--listen",
     metavar="ADDRESS",
-    help="host:port or unix:PATH; port 0 picks a free one.  [default: 127.0.0.1:7777]",
+    help="host:port or unix:PATH; port 0 picks a free one.  [default: 127.0.0.1:7777, if free]",
 )
-def stub(config_file: Path | None, data: Path | None, as_mindd: bool, listen: str | None) -> None:
+def stub(
+    config_file: Path | None, data: Path | None, in_memory: bool, as_mindd: bool, listen: str | None
+) -> None:
     """Run a stand-in for mindD, and print the settings that reach it.
 
     It trusts the config's keys and HIVED_MEMORY_SIGNING_KEY (or _FILE). Given neither, it makes a
@@ -35,11 +44,20 @@ def stub(config_file: Path | None, data: Path | None, as_mindd: bool, listen: st
     from hived_memory.server.config import Config
     from hived_memory.server.keyring import KEY_VARIABLE, keyring
     from hived_memory.server.process import serve
-    from hived_memory.server.stub import Stub
+    from hived_memory.server.stub import Stub, default_file
 
     if as_mindd and not config_file:
         raise click.UsageError("--as-mindd needs --config: mindD has no namespace but those in it")
+    if data and in_memory:
+        raise click.UsageError("--data and --in-memory contradict each other; leave one out")
     written = Config.load(config_file) if config_file else Config()
+    grpc = _moved(written.server.grpc, listen) if listen else written.server.grpc
+    if not (data or in_memory):
+        claim = default_file.claimed(config=config_file, address=_own_address(grpc))
+        data = click.get_current_context().with_resource(claim)
+    if not listen and "tcp" not in grpc.model_fields_set and not _is_free(grpc.tcp):
+        click.echo(f"{grpc.tcp} is in use, so this stub listens on another port.", err=True)
+        listen = "127.0.0.1:0"
     keys = keyring(data, config_has_keys=bool(written.auth.paseto.keys))
 
     def completed(config: Config) -> Config:
@@ -54,8 +72,8 @@ def stub(config_file: Path | None, data: Path | None, as_mindd: bool, listen: st
     server = Stub(completed(written), data=data, as_mindd=as_mindd, log=_log_stream())
 
     def print_settings() -> None:
-        if not data:
-            click.echo("Data is kept in memory, and lost on exit; --data FILE keeps it.", err=True)
+        where = f"in {data.absolute()}" if data else "in memory, and lost on exit"
+        click.echo(f"Data is kept {where}.", err=True)
         grpc = server.config.server.grpc
         scheme = "grpcs://" if grpc.tcp and grpc.tls.cert_file else ""
         lines = [f"export HIVED_MEMORY_ENDPOINT={shlex.quote(scheme + server.endpoint)}"]
@@ -88,6 +106,24 @@ def guard(config_file: Path) -> None:
 def _log_stream() -> TextIO:
     # Not sys.stderr itself: if nobody reads it, its lock would keep the process from exiting.
     return open(sys.stderr.fileno(), "w", closefd=False)
+
+
+def _own_address(grpc: "Grpc") -> str | None:
+    """The address that tells this stub from others: not the default one, and not "any port"."""
+    if not grpc.tcp and grpc.uds:
+        return str(grpc.uds.absolute())
+    port = grpc.tcp.rpartition(":")[2]
+    return None if port in ("0", "7777") else port
+
+
+def _is_free(address: str) -> bool:
+    from hived_memory.server.listeners.common import bind
+
+    try:
+        bind(address, "server.grpc.tcp").close()
+    except ConfigError:
+        return False
+    return True
 
 
 def _moved(grpc: "Grpc", listen: str) -> "Grpc":

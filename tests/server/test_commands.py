@@ -31,11 +31,18 @@ from tests.server.harness import (
 NEW_KEY = SigningKey(b"n" * 32)
 
 
+@pytest.fixture(autouse=True)
+def data_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "share"))
+    return tmp_path / "share" / "hived-memory"
+
+
 class Command(subprocess.Popen):
-    def __init__(self, lab, *arguments, **variables):
+    def __init__(self, lab, *arguments, cwd=None, **variables):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("HIVED_MEMORY_")}
         super().__init__(
             [sys.executable, "-c", "from hived_memory.cli import main; main()", *arguments],
+            cwd=cwd,
             env=inherited | variables,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -43,11 +50,16 @@ class Command(subprocess.Popen):
         )
         lab.enter_context(self)
         lab.callback(self.kill)
+        self.said = []
         self.endpoint = self.logged("serving")["grpc"]
 
     def logged(self, message):
-        records = (json.loads(line) for line in self.stderr if line.startswith("{"))
-        return next(record for record in records if record["msg"].startswith(message))
+        for line in self.stderr:
+            if not line.startswith("{"):
+                self.said.append(line)
+            elif (record := json.loads(line))["msg"].startswith(message):
+                return record
+        raise AssertionError(self.said)
 
     def exported(self):
         word, setting = shlex.split(self.stdout.readline())
@@ -72,6 +84,26 @@ def test_a_killed_stub_comes_back_with_its_data_and_its_key(lab, tmp_path):
     assert second.wait(20) == 0
 
 
+def test_stubs_without_options_keep_their_own_data_and_keys(lab, tmp_path, data_home):
+    def start(project):
+        (tmp_path / project).mkdir(exist_ok=True)
+        stub = Command(lab, "stub", cwd=tmp_path / project)
+        stub.key = dict([stub.exported(), stub.exported()])["HIVED_MEMORY_SIGNING_KEY"]
+        stub.run = lab.caller(stub, run_claims("a"), key=SigningKey.parse(stub.key))
+        return stub
+
+    one, other = start("one"), start("other")
+    assert one.endpoint != other.endpoint and one.key != other.key
+    one.run.put("run/a/one"), other.run.put("run/a/other")
+    for stub, file in ((one, "stub.db"), (other, "stub.2.db")):
+        stub.kill(), stub.wait()
+        assert f"Data is kept in {data_home / file}.\n" in [*stub.said, *stub.stderr]
+
+    again = start("other")
+    assert again.key == other.key
+    assert [again.run.get(f"run/a/{key}").found for key in ("one", "other")] == [False, True]
+
+
 def test_a_key_from_the_environment_is_trusted_remembered_and_not_printed(lab, tmp_path):
     socket = Path(lab.enter_context(tempfile.TemporaryDirectory()), "a b.sock")
     arguments = "stub", "--data", tmp_path / "stub.db", "--listen", f"unix:{socket}"
@@ -87,7 +119,7 @@ def test_a_key_from_the_environment_is_trusted_remembered_and_not_printed(lab, t
 def test_both_reload_on_sighup_and_the_guard_drains_on_sigterm(lab, tmp_path):
     mindd_file, guard_file = tmp_path / "mindd.yaml", tmp_path / "guard.yaml"
     mindd_file.write_text(yaml.safe_dump(mindd_settings(NEW_KEY)))
-    mindd = Command(lab, "stub", "--as-mindd", "--config", mindd_file)
+    mindd = Command(lab, "stub", "--as-mindd", "--in-memory", "--config", mindd_file)
     direct = lab.direct(mindd)
     assert refusal(direct.put, "run/a/x").startswith("UNAUTHENTICATED")
     mindd_file.write_text(yaml.safe_dump(mindd_settings(GUARD_KEY)))
@@ -128,7 +160,8 @@ def test_both_reload_on_sighup_and_the_guard_drains_on_sigterm(lab, tmp_path):
 def test_a_port_in_use_is_a_one_line_error(lab):
     taken = lab.stub().endpoint
     command = [sys.executable, "-c", "from hived_memory.cli import main; main()"]
-    result = subprocess.run([*command, "stub", "--listen", taken], capture_output=True, text=True)
+    arguments = "stub", "--in-memory", "--listen", taken
+    result = subprocess.run([*command, *arguments], capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (1, "")
     (line,) = result.stderr.splitlines()
     assert f"{taken} (server.grpc.tcp): it is already in use" in line
@@ -138,11 +171,12 @@ def test_a_port_in_use_is_a_one_line_error(lab):
     ("arguments", "key", "message"),
     [
         (["stub", "--as-mindd"], None, "--as-mindd needs --config"),
+        (["stub", "--data", "a.db", "--in-memory"], None, "leave one out"),
         (["stub", "--listen", "7777"], None, "must be host:port or unix:PATH"),
         (["stub"], GUARD_KEY.secret_hex[:-1], "HIVED_MEMORY_SIGNING_KEY: the signing key is not"),
         (["guard", "--config", "gone.yaml"], None, "cannot read gone.yaml"),
     ],
-    ids=["as-mindd", "listen", "key", "config"],
+    ids=["as-mindd", "data", "listen", "key", "config"],
 )
 def test_bad_arguments_name_the_way_out(arguments, key, message):
     variables = {"HIVED_MEMORY_SIGNING_KEY": key, "HIVED_MEMORY_SIGNING_KEY_FILE": None}
