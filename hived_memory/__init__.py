@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from hived_memory.clients.endpoint import TLS
     from hived_memory.drone.knowledge import Document
     from hived_memory.drone.memory import AsyncRunMemory, Resumed, RunMemory
+    from hived_memory.embedded import local
     from hived_memory.grant import Grant
     from hived_memory.keeper.issuer import Issuer
     from hived_memory.keeper.operator import Operator
@@ -52,6 +53,7 @@ _LAZY = {
     "Run": "types",
     "RunMemory": "drone.memory",
     "TLS": "clients.endpoint",
+    "local": "embedded",
 }
 
 __all__ = [
@@ -88,6 +90,7 @@ __all__ = [
     "TokenError",
     "UnavailableError",
     "UsageError",
+    "local",
 ]
 
 if not TYPE_CHECKING:  # Or type checkers would accept any name.

@@ -3,9 +3,10 @@
 import base64
 import os
 import re
-from collections.abc import Mapping
+import secrets
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +14,7 @@ import msgspec
 
 from hived_memory import mapping
 from hived_memory.errors import ConfigError, InvalidInputError, TokenError
-from hived_memory.types import Run
+from hived_memory.types import Access, Run
 
 _TOKEN = re.compile(r"v4\.public\.([\w-]+)(\.[\w-]*)?", re.ASCII)
 _SIGNATURE_BYTES = 64
@@ -29,6 +30,41 @@ def read_claims(token: str) -> dict[str, Any]:
     except (ValueError, msgspec.MsgspecError, RecursionError):
         pass
     raise TokenError("this is not a whole PASETO v4.public token; pass the Keeper's memoryToken")
+
+
+def claims_to_grant(
+    run: Run,
+    namespaces: Mapping[str, tuple[str, ...]],
+    shared: Mapping[str, Access] | None,
+    blocks: Collection[str] | None,
+    access: Access,
+) -> dict[str, Any]:
+    """What the keywords of `Issuer.grant` and `local` come to."""
+    if blocks is not None:
+        if isinstance(blocks, str) or not blocks or not namespaces.keys() >= set(blocks):
+            raise InvalidInputError(
+                f"blocks must list some of {', '.join(mapping.BLOCKS)}; it is {blocks!r:.200}"
+            )
+        namespaces = {block: names for block, names in namespaces.items() if block in blocks}
+    return mapping.run_claims(run, namespaces=namespaces, shared=shared or {}, access=access)
+
+
+def with_lifetime(
+    claims: Mapping[str, Any], *, issuer: str, now: float, ttl: float
+) -> dict[str, Any]:
+    return {
+        **claims,
+        "iss": issuer,
+        "iat": datetime.fromtimestamp(now, UTC),
+        "exp": datetime.fromtimestamp(now + ttl, UTC),
+        "jti": secrets.token_hex(12),
+    }
+
+
+def unsigned_token(claims: Mapping[str, Any]) -> str:
+    """A token for a data file, whose permissions stand in for a signature. No server takes it."""
+    body = base64.urlsafe_b64encode(msgspec.json.encode(claims) + bytes(_SIGNATURE_BYTES))
+    return f"v4.public.{body.rstrip(b'=').decode()}"
 
 
 class RunClaims(msgspec.Struct, frozen=True):

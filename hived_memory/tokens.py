@@ -4,7 +4,7 @@ import base64
 import re
 import secrets
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from hived_memory.errors import ConfigError, TokenError
+from hived_memory.grant import with_lifetime
 
 DEVELOPMENT_PUBLIC_KEY = "61a2d0067233cf8d6570c76f37573cbc31d33032ab256fe0c8032c0987d0fbf9"
 """mindD's published key. Its secret half is public too, so anyone can sign for it."""
@@ -73,13 +74,7 @@ class SigningKey:
 
     def mint(self, claims: Mapping[str, Any], *, issuer: str, now: float, ttl: float) -> str:
         """A token with these claims that lives for `ttl` seconds from `now`."""
-        lifetime = {
-            "iss": issuer,
-            "iat": datetime.fromtimestamp(now, UTC),
-            "exp": datetime.fromtimestamp(now + ttl, UTC),
-            "jti": secrets.token_hex(12),
-        }
-        return self.sign({**claims, **lifetime})
+        return self.sign(with_lifetime(claims, issuer=issuer, now=now, ttl=ttl))
 
     def __repr__(self) -> str:
         return f"<SigningKey {self.id}>"

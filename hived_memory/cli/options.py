@@ -16,7 +16,7 @@ def settings(command: Command) -> Command:
         ("--namespaces", "SPEC", "One name, or BLOCK=NAME,..."),
         ("--isolation", "run|colony", "colony is for mindD without the guard."),
         ("--signing-key-file", "FILE", "The Keeper's secret key."),
-        ("--endpoint", "ADDRESS", "The guard, the stub or mindD."),
+        ("--endpoint", "ADDRESS", "The guard, the stub, mindD or sqlite:///FILE."),
     ):
         variable = f"HIVED_MEMORY_{flag[2:].upper().replace('-', '_')}"
         command = click.option(flag, metavar=metavar, help=f"{text}  [env: {variable}]")(command)

@@ -10,8 +10,10 @@ from hived_memory.errors import ConfigError
 
 _FORMS = (
     "write host:port or grpc://host:port, grpcs://host:port for TLS, unix:///path/to.sock, "
-    "or http(s)://host:port for the HTTP gateway"
+    "http(s)://host:port for the HTTP gateway, or sqlite:///agent.db for a file"
 )
+_PATHS = {"unix": "unix:", "sqlite": "sqlite:///"}
+"""What comes before the path, in the schemes that have one."""
 _ADDRESS = re.compile(
     r"(?P<host>\[[0-9a-fA-F:.]+\]|[\w.-]+)(?::(?P<port>[0-9]{1,5}))?(?P<path>(?:/[\w.~-]+)*)/*"
 )
@@ -35,9 +37,9 @@ class TLS(NamedTuple):
 class Endpoint(NamedTuple):
     """An endpoint string, understood."""
 
-    scheme: Literal["grpc", "grpcs", "unix", "http", "https"]
+    scheme: Literal["grpc", "grpcs", "unix", "http", "https", "sqlite"]
     address: str
-    """host:port, with the gateway's path if it has one; or a socket's path."""
+    """host:port, with the gateway's path if it has one; or a socket's or a file's path."""
     is_local: bool
 
     @classmethod
@@ -49,6 +51,13 @@ class Endpoint(NamedTuple):
             if not path or not path.isprintable():
                 raise ConfigError(f"the endpoint names no socket; {_FORMS}")
             return cls("unix", path, is_local=True)
+        if text.lower().startswith("sqlite:/"):
+            if not text[len("sqlite:") :].startswith("///"):
+                raise ConfigError(
+                    "a file's endpoint is sqlite:///agent.db, or sqlite:////data/agent.db for an "
+                    "absolute path"
+                )
+            return cls.of_file(text[len("sqlite:///") :])
         if "@" in text or len(text) > 300:  # It may hold a password or be a token, so is not shown.
             raise ConfigError(f"the endpoint holds credentials or is far too long; {_FORMS}")
 
@@ -69,13 +78,28 @@ class Endpoint(NamedTuple):
             return cls(scheme, rest.rstrip("/"), _is_loopback(match["host"]))  # type: ignore[arg-type]
         raise ConfigError(f"the endpoint {text!r} {problem}; {_FORMS}")
 
+    @classmethod
+    def of_file(cls, path: str | os.PathLike[str]) -> Self:
+        """Only a leading `~` is special. It is made absolute, so a later chdir changes nothing."""
+        name = os.fspath(path) if isinstance(path, str | os.PathLike) else None
+        if not isinstance(name, str) or name in ("", ":memory:") or "\0" in name:
+            raise ConfigError(f"{path!r:.80} is no file to keep memory in; name one like agent.db")
+        if name != name.rstrip() or name.endswith("/"):
+            raise ConfigError(f"the data file {name!r} ends in a space or a slash; remove that")
+        absolute = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 - Path's refuses ~x.db
+        return cls("sqlite", str(absolute), is_local=True)
+
+    @property
+    def is_file(self) -> bool:
+        return self.scheme == "sqlite"
+
     @property
     def is_http(self) -> bool:
         return self.scheme in ("http", "https")
 
     @property
     def span_attributes(self) -> dict[str, str | int]:
-        match = _ADDRESS.fullmatch(self.address) if self.scheme != "unix" else None
+        match = _ADDRESS.fullmatch(self.address) if self.scheme not in _PATHS else None
         if not match:
             return {"server.address": self.address}
         port = int(match["port"] or (443 if self.scheme == "https" else 80))
@@ -96,9 +120,7 @@ class Endpoint(NamedTuple):
         return tls
 
     def __str__(self) -> str:
-        return (
-            f"unix:{self.address}" if self.scheme == "unix" else f"{self.scheme}://{self.address}"
-        )
+        return _PATHS.get(self.scheme, f"{self.scheme}://") + self.address
 
 
 def _is_loopback(host: str) -> bool:

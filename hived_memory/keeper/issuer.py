@@ -13,12 +13,11 @@ from hived_memory.clients.endpoint import TLS, Endpoint
 from hived_memory.errors import (
     ConfigError,
     HivedMemoryError,
-    InvalidInputError,
     IsolationError,
     LimitError,
     TokenError,
 )
-from hived_memory.grant import Grant
+from hived_memory.grant import Grant, claims_to_grant, unsigned_token, with_lifetime
 from hived_memory.keeper.settings import Settings
 from hived_memory.tokens import DEVELOPMENT_PUBLIC_KEY
 from hived_memory.types import Access, Isolation, Run
@@ -35,6 +34,7 @@ class Issuer:
 
     `isolation="run"` mints tokens for the guard or the stub, and needs no network.
     `isolation="colony"` mints tokens that mindD itself accepts, and which reach sibling Runs.
+    An endpoint such as `sqlite:///agent.db` needs no key.
     """
 
     def __init__(
@@ -57,11 +57,12 @@ class Issuer:
             namespaces=namespaces,
             ttl=ttl,
         )
-        Endpoint.parse(self._settings.endpoint)
-        self.endpoint = self._settings.endpoint
+        endpoint_given = Endpoint.parse(self._settings.endpoint)
+        is_file = endpoint_given.is_file
+        self.endpoint = str(endpoint_given) if is_file else self._settings.endpoint
         self.isolation = self._settings.isolation
         self.tls = tls
-        self._key = self._settings.key()
+        self._key = None if is_file else self._settings.key()
         self._clock = clock
         self._probing = threading.Lock()
         self._verdicts: dict[str, tuple[bool, float]] = {}
@@ -70,6 +71,8 @@ class Issuer:
     @property
     def public_key(self) -> str:
         """In hex, for the server's `auth.paseto.public_key_hexes`."""
+        if not self._key:
+            raise ConfigError(f"{self.endpoint} is a file, so its Issuer has no key")
         return self._key.public_hex
 
     def grant(
@@ -81,17 +84,8 @@ class Issuer:
         access: Access = "write",
     ) -> Grant:
         """A token for the Run's own memory and the `shared` scopes, in all or some `blocks`."""
-        namespaces = self.namespaces_of(run.colony)
-        if blocks is not None:
-            if isinstance(blocks, str) or not blocks or not namespaces.keys() >= set(blocks):
-                raise InvalidInputError(
-                    f"blocks must list some of {', '.join(mapping.BLOCKS)}; it is {blocks!r:.200}"
-                )
-            namespaces = {block: names for block, names in namespaces.items() if block in blocks}
         with telemetry.span("hived_memory.grant", telemetry.run_attributes(run)):
-            claims = mapping.run_claims(
-                run, namespaces=namespaces, shared=shared or {}, access=access
-            )
+            claims = claims_to_grant(run, self.namespaces_of(run.colony), shared, blocks, access)
             self.require_isolation(run.colony)
             token = self._mint(claims, self._settings.ttl)
         if len(token) > _MAX_TOKEN_BYTES:
@@ -111,6 +105,8 @@ class Issuer:
 
     def require_isolation(self, colony: str) -> None:
         """Raise unless tokens from this Issuer would keep Colonies apart."""
+        if not self._key:
+            return  # A file always does.
         if self._key.public_hex == DEVELOPMENT_PUBLIC_KEY:
             raise ConfigError(
                 "the signing key is mindD's published development key, which anyone can sign "
@@ -148,7 +144,8 @@ class Issuer:
 
     def _mint(self, claims: Mapping[str, Any], ttl: float) -> str:
         issuer = mapping.ISSUERS[self.isolation]
-        return self._key.mint(claims, issuer=issuer, now=self._clock(), ttl=ttl)
+        claims = with_lifetime(claims, issuer=issuer, now=self._clock(), ttl=ttl)
+        return self._key.sign(claims) if self._key else unsigned_token(claims)
 
     def __repr__(self) -> str:
         return f"<Issuer for {self.endpoint}, isolation={self.isolation!r}>"

@@ -1,16 +1,13 @@
 """Turns a call's token into a Capability, or refuses it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
-
-from grpc import StatusCode
+from typing import Any, Protocol
 
 from hived_memory import mapping, rpcs
 from hived_memory.errors import InvalidInputError, TokenError
 from hived_memory.server.call import Call, Capability, Clock, Handler, StatusError
 from hived_memory.server.reach import NOWHERE, Reach
-from hived_memory.tokens import Verifier
 
 _CACHED_TOKENS = 8192
 _OPS = {rpc.op for rpc in rpcs.ALL}
@@ -18,17 +15,26 @@ _EXPIRED = "this token has expired"
 
 
 def token_expired() -> StatusError:
-    return StatusError(StatusCode.UNAUTHENTICATED, f"invalid token: hived-memory: {_EXPIRED}")
+    return StatusError("UNAUTHENTICATED", f"invalid token: hived-memory: {_EXPIRED}")
+
+
+class Verifier(Protocol):
+    def verify(self, token: str, now: float) -> tuple[dict[str, Any], float]:
+        """The claims of a token that is to be believed, and the time at which it expires."""
 
 
 class Authenticator:
-    """Trusts one set of keys. A signature is checked once, and the expiry on every call."""
+    """A token is verified once, and its expiry checked on every call.
 
-    def __init__(self, public_keys: Sequence[str], *, as_mindd: bool, clock: Clock) -> None:
-        # mindD reports its last key's verdict, whichever key signed.
-        self._verifier = Verifier(public_keys)
-        self._last_key = Verifier(public_keys[-1:])
-        self._as_mindd = as_mindd
+    To act as mindD, give `last_key`: mindD reports its last key's verdict, whichever key signed.
+    """
+
+    def __init__(
+        self, verifier: Verifier, *, clock: Clock, last_key: Verifier | None = None
+    ) -> None:
+        self._verifier = verifier
+        self._last_key = last_key
+        self._as_mindd = last_key is not None
         self._clock = clock
         self._verified = lru_cache(_CACHED_TOKENS)(self._verify)
 
@@ -42,7 +48,7 @@ class Authenticator:
     def capability(self, headers: Mapping[str, str]) -> Capability:
         header = headers.get(rpcs.TOKEN_HEADER)
         if header is None:
-            raise StatusError(StatusCode.UNAUTHENTICATED, f"missing {rpcs.TOKEN_HEADER} header")
+            raise StatusError("UNAUTHENTICATED", f"missing {rpcs.TOKEN_HEADER} header")
         capability = self._verified(header)
         if self._clock() >= capability.expires_at:
             raise self._refusal(_token_in(header), _EXPIRED)
@@ -57,13 +63,13 @@ class Authenticator:
             raise self._refusal(token, str(error)) from None
 
     def _refusal(self, token: str, reason: str) -> StatusError:
-        if self._as_mindd:
+        if self._last_key:
             try:
                 self._last_key.verify(token, self._clock())
             except TokenError as error:
                 reason = str(error)
         source = "auth: paseto" if self._as_mindd else "hived-memory"
-        return StatusError(StatusCode.UNAUTHENTICATED, f"invalid token: {source}: {reason}")
+        return StatusError("UNAUTHENTICATED", f"invalid token: {source}: {reason}")
 
 
 def _token_in(header: str) -> str:
@@ -71,7 +77,7 @@ def _token_in(header: str) -> str:
     if token[:7].lower() == "bearer ":
         token = token[7:].strip()
     if not token:
-        raise StatusError(StatusCode.UNAUTHENTICATED, "empty bearer token")
+        raise StatusError("UNAUTHENTICATED", "empty bearer token")
     return token
 
 

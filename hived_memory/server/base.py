@@ -18,6 +18,7 @@ from hived_memory.server.listeners.http import HttpListener
 from hived_memory.server.log import INFO, WARN, Log
 from hived_memory.server.observe import Observer
 from hived_memory.server.policy import Policy
+from hived_memory.tokens import Verifier
 
 if TYPE_CHECKING:
     from hived_memory.server.metrics import Metrics
@@ -142,7 +143,9 @@ class Server(ABC):
 
     def _build_chain(self) -> None:
         config, as_mindd, clock = self.config, self._as_mindd, self._clock
-        authenticator = Authenticator(config.auth.paseto.keys, as_mindd=as_mindd, clock=clock)
+        keys = config.auth.paseto.keys
+        last_key = Verifier(keys[-1:]) if as_mindd else None
+        authenticator = Authenticator(Verifier(keys), clock=clock, last_key=last_key)
         policy = Policy(config.policy, as_mindd=as_mindd, clock=clock)
         chain = self._observer.layer(authenticator.layer(policy.layer(self._backend)))
         self._authenticator = authenticator

@@ -3,21 +3,44 @@
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
-
-from grpc import StatusCode
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from hived_memory.rpcs import Rpc
 from hived_memory.server.reach import NOWHERE, Reach
 
+if TYPE_CHECKING:
+    from grpc import StatusCode
+
+Status: TypeAlias = Literal[
+    "CANCELLED",
+    "DEADLINE_EXCEEDED",
+    "FAILED_PRECONDITION",
+    "INTERNAL",
+    "INVALID_ARGUMENT",
+    "NOT_FOUND",
+    "PERMISSION_DENIED",
+    "RESOURCE_EXHAUSTED",
+    "UNAUTHENTICATED",
+    "UNAVAILABLE",
+]
+
 
 class StatusError(Exception):
-    """Ends a call with a gRPC status. The message goes to the caller."""
+    """Ends a call with a gRPC status. The message goes to the caller.
 
-    def __init__(self, code: StatusCode, message: str) -> None:
+    Code that the embedded mode runs gives the status by name, and so need not import grpc.
+    """
+
+    def __init__(self, code: "StatusCode | Status", message: str) -> None:
         super().__init__(message)
-        self.code = code
+        self.status: str = code if isinstance(code, str) else code.name
         self.message = message
+
+    @property
+    def code(self) -> "StatusCode":
+        from grpc import StatusCode
+
+        return StatusCode[self.status]
 
 
 @dataclass(frozen=True, slots=True, eq=False)

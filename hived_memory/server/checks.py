@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from grpc import StatusCode
-
 from hived_memory import rpcs
 from hived_memory._wire import episodic, semantic
 from hived_memory.server.call import Call, StatusError
@@ -71,15 +69,13 @@ def check_request(call: Call, request: Any) -> None:
     rpc, capability = call.rpc, call.capability
     for is_met, message in _REQUIRED.get(rpc, ()):
         if not is_met(request):
-            raise StatusError(StatusCode.INVALID_ARGUMENT, message)
+            raise StatusError("INVALID_ARGUMENT", message)
     if rpc is not rpcs.ADMIN_LIST_NAMESPACES:
         name = f"{rpc.block}/{request.init.namespace if rpc.uploads else request.namespace}"
         if name not in capability.namespaces and not matches(capability.namespaces, name):
-            raise StatusError(
-                StatusCode.PERMISSION_DENIED, f"namespace {name} not in capability scope"
-            )
+            raise StatusError("PERMISSION_DENIED", f"namespace {name} not in capability scope")
     if rpc.op not in capability.ops:
-        raise StatusError(StatusCode.PERMISSION_DENIED, f"op {rpc.op} not in capability scope")
+        raise StatusError("PERMISSION_DENIED", f"op {rpc.op} not in capability scope")
 
 
 def matches(patterns: tuple[str, ...], name: str) -> bool:

@@ -76,6 +76,8 @@ def _upstream_endpoint(text: str) -> str:
         endpoint = Endpoint.parse(text)
     except ConfigError as error:
         raise ValueError(str(error)) from None
+    if endpoint.is_file:
+        raise ValueError("must be mindD's gRPC listener; `hived-memory stub --data` serves a file")
     if endpoint.is_http:
         raise ValueError("must be mindD's gRPC listener, not its HTTP gateway")
     return text

@@ -8,6 +8,7 @@ import pytest
 
 from hived_memory import Issuer, Run
 from hived_memory.testing import Hive
+from tests.embedded.file_hive import FileHive
 
 GIVEN = os.environ.get("HIVED_MEMORY_CONTRACT_ENDPOINT")
 
@@ -20,6 +21,8 @@ SETTINGS = {
     "mindd-postgres": ("sync", {"profile": "postgres"}),
     "mindd-s3": ("async", {"profile": "s3"}),
     "guard": ("sync", {"profile": "postgres", "guard": True}),
+    "file": ("sync", None),
+    "file-async": ("async", None),
 }
 
 
@@ -62,9 +65,12 @@ def style(setting):
 
 
 @pytest.fixture
-def hive(setting):
+def hive(setting, tmp_path):
     if GIVEN:
         yield GivenServer()
+    elif setting[1] is None:
+        with FileHive(tmp_path / "agent.db") as running:
+            yield running
     else:
         with Hive(**setting[1]) as running:
             yield running

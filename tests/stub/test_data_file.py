@@ -9,6 +9,8 @@ import pytest
 
 from hived_memory import rpcs
 from hived_memory.errors import ConfigError
+from hived_memory.server.stub import schema as formats
+from hived_memory.server.stub.schema import FORMAT
 from tests.contract.wire import fails, unstamped
 
 GOLDEN = Path(__file__).parent / "golden"
@@ -26,12 +28,18 @@ def schema(path):
 
 
 @pytest.fixture
-def golden(tmp_path):
-    run_sql(tmp_path / "golden", (GOLDEN / "format-1.sql").read_text())
+def version():
+    return FORMAT
+
+
+@pytest.fixture
+def golden(tmp_path, version):
+    run_sql(tmp_path / "golden", (GOLDEN / f"format-{version}.sql").read_text())
     shutil.copytree(GOLDEN / "format-1-artifacts", tmp_path / "golden-artifacts")
     return tmp_path / "golden"
 
 
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_the_golden_sample_opens(stubs, golden):
     wire = stubs.start(data=golden)
     item = wire.get("plan")
@@ -57,10 +65,10 @@ def test_a_new_file_has_the_golden_schema_and_is_private(stubs, golden, tmp_path
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda path: run_sql(path, "PRAGMA user_version = 2"), "format 2.*upgrade hived-memory"),
-        (lambda path: run_sql(path, "PRAGMA application_id = 0"), "not a hived-memory stub's"),
-        (lambda path: path.write_text("namespaces: []\n"), "not a hived-memory stub's"),
-        (lambda path: path.write_bytes(path.read_bytes()[:5000]), "malformed; name a sound file"),
+        (lambda path: run_sql(path, "PRAGMA user_version = 99"), "format 99.*upgrade hived-memory"),
+        (lambda path: run_sql(path, "PRAGMA application_id = 0"), "not a hived-memory data file"),
+        (lambda path: path.write_text("namespaces: []\n"), "not a hived-memory data file"),
+        (lambda path: path.write_bytes(path.read_bytes()[:5000]), "it is damaged"),
     ],
     ids=["newer", "foreign", "text", "truncated"],
 )
@@ -75,13 +83,25 @@ def test_a_file_that_is_not_ours_is_refused_untouched(stubs, golden, change, mes
     assert contents() == before
 
 
-def test_two_stubs_cannot_share_a_file(stubs, golden):
+@pytest.mark.parametrize("version", [1])
+def test_a_migration_is_whole_or_not_at_all(stubs, golden, tmp_path, monkeypatch):
+    before = schema(golden)
+    with monkeypatch.context() as patch:
+        patch.setattr(formats, "_STEPS", (*formats._STEPS, lambda db: db.execute("fails")))
+        with pytest.raises(ConfigError):
+            stubs.start(data=golden)
+    assert schema(golden) == before
     stubs.start(data=golden)
-    stubs.close()  # The next one only reads as it opens, and must lock all the same.
-    wire = stubs.start(data=golden)
-    with pytest.raises(ConfigError, match="another stub or program has it open"):
-        stubs.start(data=golden)
-    assert wire.put("plan").version == 3
+    stubs.start(data=tmp_path / "new")
+    assert schema(golden) == schema(tmp_path / "new") != before
+
+
+def test_two_stubs_can_share_a_file(stubs, golden):
+    one, other = stubs.start(data=golden), stubs.start(data=golden)
+    tail = other.open(rpcs.EPISODIC_TAIL, after_cursor=2, include_historical=True)
+    assert [wire.put("plan").version for wire in (one, other, one)] == [3, 4, 5]
+    for cursor, wire in enumerate((other, one, other, one), 3):
+        assert wire.append().cursor == next(tail).cursor == cursor
 
 
 def test_stored_vectors_fix_the_dimensions(stubs, golden):

@@ -24,7 +24,7 @@ def child(data):
     command = [sys.executable, "-c", "from hived_memory.cli.servers import stub; stub()"]
     with subprocess.Popen(
         [*command, "--listen", "127.0.0.1:0", "--data", data],
-        env={"PATH": os.environ["PATH"], "HIVED_MEMORY_SIGNING_KEY": KEY.secret_hex},
+        env=os.environ | {"HIVED_MEMORY_SIGNING_KEY": KEY.secret_hex},
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         text=True,

@@ -22,6 +22,7 @@ from hived_memory.errors import (
     RetryableError,
     TokenError,
 )
+from hived_memory.grant import unsigned_token, with_lifetime
 from hived_memory.keeper.access import Clients, is_missing_namespace
 from hived_memory.keeper.doctor import siblings
 from hived_memory.keeper.doctor.fixes import Plan, Step
@@ -73,11 +74,29 @@ def diagnose(
         raise InvalidInputError(f"blocks must list some of {', '.join(mapping.BLOCKS)}")
     try:
         loaded = Settings.load(**settings)
-        Endpoint.parse(loaded.endpoint).tls(tls)
+        endpoint = Endpoint.parse(loaded.endpoint)
+        endpoint.tls(tls)
     except ConfigError as error:
         fix = ("endpoint",) if "endpoint" in str(error) else ()
         return Report("", (Finding("settings", "problem", str(error), fix),), Plan().steps(fix))
+    if endpoint.is_file:
+        return Report(str(endpoint), (_check_file(endpoint, loaded.namespaces_of(colony)),), ())
     return _Doctor(loaded, colony, {"kv", *(blocks or mapping.BLOCKS)}, timeout, tls).examine()
+
+
+def _check_file(endpoint: Endpoint, namespaces: Mapping[str, tuple[str, ...]]) -> Finding:
+    """A file has no keys and no config to get wrong. Opening it checks the rest."""
+    scope = Scope.of_run("doctor")
+    claims = mapping.operator_claims(
+        _TENANT, namespaces=namespaces, ops=["kv.get"], prefixes=scope.prefixes
+    )
+    claims = with_lifetime(claims, issuer=mapping.ISSUERS["run"], now=time.time(), ttl=_TOKEN_TTL)
+    try:
+        with Clients(str(endpoint), lambda: unsigned_token(claims), namespaces, retry_for=0) as to:
+            run_blocking(to.kv.get(scope.kv_key("absent")))
+    except HivedMemoryError as error:
+        return Finding("data file", "problem", str(error))
+    return Finding("data file", "ok", "this release reads its format, and you may write to it")
 
 
 class _Doctor:
@@ -394,7 +413,7 @@ class _Doctor:
             status: Status = "warning" if forgetful == ["lease"] else "problem"
             self._note("durable", status, detail, "namespaces", "restart")
         elif any(each.driver == "sqlite" for each in ours.values()):
-            self._note("durable", "warning", "this is the stub, which keeps data only with --data")
+            self._note("durable", "warning", "this is the stub, which is meant for development")
         elif ours:
             drivers = sorted({each.driver for each in ours.values()})
             self._note("durable", "ok", f"stored by {' and '.join(drivers)}")

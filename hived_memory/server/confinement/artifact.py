@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
-from grpc import StatusCode
-
 from hived_memory._wire import artifact
 from hived_memory.mapping import FILE_NAME, clashes_on_fs
 from hived_memory.server.call import Call, Handler, StatusError
@@ -41,9 +39,7 @@ def delete(backend: Handler, call: Call, request: artifact.DeleteRequest) -> Any
 
 def _check_id(id: str) -> None:
     if not FILE_NAME.fullmatch(id):
-        raise StatusError(
-            StatusCode.INVALID_ARGUMENT, f"artifact: id must match ^{FILE_NAME.pattern}$"
-        )
+        raise StatusError("INVALID_ARGUMENT", f"artifact: id must match ^{FILE_NAME.pattern}$")
     if clashes_on_fs(id):
         raise denied("id not in capability scope: mindD keeps its own files under .json names")
 

@@ -3,8 +3,6 @@
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
-from grpc import StatusCode
-
 from hived_memory import mapping
 from hived_memory.server.call import Call, Handler, StatusError
 from hived_memory.server.reach import Prefixes
@@ -13,7 +11,7 @@ _STAMPS = frozenset([mapping.AGENT_STAMP, mapping.RUN_STAMP, mapping.SCOPE_STAMP
 
 
 def denied(reason: str) -> StatusError:
-    return StatusError(StatusCode.PERMISSION_DENIED, reason)
+    return StatusError("PERMISSION_DENIED", reason)
 
 
 def check_readable(prefixes: Prefixes, key: str, field: str) -> None:

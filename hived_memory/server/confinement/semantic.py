@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from grpc import StatusCode
-
 from hived_memory._wire import semantic
 from hived_memory.mapping import SCOPE_STAMP, Scope
 from hived_memory.server.call import Call, Handler, StatusError
@@ -27,7 +25,7 @@ def search(backend: Handler, call: Call, request: semantic.SearchRequest) -> Any
     for field in ("top_k", "rerank_candidate_k"):
         if (asked := getattr(request, field)) > MAX_HITS:
             message = f"{field} {asked} exceeds cap {MAX_HITS}; ask for fewer"
-            raise StatusError(StatusCode.INVALID_ARGUMENT, message)
+            raise StatusError("INVALID_ARGUMENT", message)
     readable = call.capability.reach.keys.readable
     if not readable:
         raise denied("search not in capability scope: the token has only artifact prefixes")

@@ -1,11 +1,10 @@
 """The artifact block. Bytes go to a new blob, and one row's change then makes it the artifact."""
 
-from collections.abc import Iterable, Iterator
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 from typing import BinaryIO, NamedTuple
 from uuid import uuid4
-
-from grpc import StatusCode
 
 from hived_memory._wire import artifact
 from hived_memory.mapping import FILE_NAME, SCOPE_STAMP
@@ -70,7 +69,7 @@ class Artifacts(Store):
         except (OSError, DriverError) as error:
             raise DriverError(getattr(error, "strerror", str(error)), step="open") from error
         if opened is None:
-            raise StatusError(StatusCode.NOT_FOUND, f"artifact {quoted(request.id)} not found")
+            raise StatusError("NOT_FOUND", f"artifact {quoted(request.id)} not found")
         meta, size, file = opened
         with file:
             yield artifact.GetResponse(header=artifact.GetHeader(meta=meta))
@@ -120,39 +119,37 @@ class Artifacts(Store):
                 meta.size += len(chunk)
                 yield chunk
 
-        blob = self.db.blobs.write(measured())
-        unused: str | None = blob
-        try:
+        def record(blob: str) -> None:
             meta.sha256 = digest.hexdigest()
             set_instant(meta.created_at, self.now())
             row = (space, meta.id, meta.metadata.get(SCOPE_STAMP), blob, meta.SerializeToString())
-            with self.db.lock:
-                old = self._row(space, meta.id)
-                self.db.execute("REPLACE INTO artifacts VALUES (?, ?, ?, ?, ?)", row)
-                unused = old[0] if old else None
-        finally:
-            if unused:
-                self.db.blobs.remove(unused)
+            try:
+                self._change(space, meta.id, "REPLACE INTO artifacts VALUES (?, ?, ?, ?, ?)", row)
+            except sqlite3.Error:  # After any other error, the row may be there.
+                self.db.blobs.remove(blob)
+                raise
+
+        self.db.blobs.write(measured(), record)
 
     def open(self, space: str, id: str) -> tuple[artifact.ArtifactMeta, int, BinaryIO] | None:
         """The header, the number of bytes and the bytes, all of one version."""
         with self.db.lock:
-            if (row := self._row(space, id)) is None:
-                return None
-            blob, meta = row
-            return meta, meta.size, self.db.blobs.open(blob)
+            while row := self._row(space, id):
+                blob, meta = row
+                try:
+                    return meta, meta.size, self.db.blobs.open(blob)
+                except FileNotFoundError:
+                    if self._row(space, id) == row:  # Or another process has just replaced it.
+                        raise
+        return None
 
     def describe(self, space: str, id: str) -> artifact.ArtifactMeta | None:
         row = self._row(space, id)
         return row[1] if row else None
 
     def remove(self, space: str, id: str) -> bool:
-        with self.db.lock:
-            if (row := self._row(space, id)) is None:
-                return False
-            self.db.execute("DELETE FROM artifacts WHERE space = ? AND id = ?", (space, id))
-        self.db.blobs.remove(row[0])
-        return True
+        statement = "DELETE FROM artifacts WHERE space = ? AND id = ?"
+        return self._change(space, id, statement, (space, id))
 
     def after(self, space: str, id: str, scope: str | None) -> Iterator[artifact.ArtifactMeta]:
         """Artifacts in order of id. Given a scope, those of other scopes may be left out."""
@@ -169,6 +166,18 @@ class Artifacts(Store):
             if len(rows) < _PAGE:
                 return
             id = rows[-1][0]
+
+    def _change(self, space: str, id: str, statement: str, values: Sequence[object]) -> bool:
+        """Whether the artifact existed. Its old blob goes only once the change is on the disk."""
+
+        def write() -> str | None:
+            old = self._row(space, id)
+            self.db.execute(statement, values)
+            return old[0] if old else None
+
+        if old_blob := self.db.write(write):
+            self.db.blobs.remove(old_blob)
+        return old_blob is not None
 
     def _row(self, space: str, id: str) -> tuple[str, artifact.ArtifactMeta] | None:
         with self.db.lock:

@@ -1,157 +1,182 @@
-"""The stub's SQLite file: its schema, and who may open it."""
+"""One process's connection to a data file, which other processes may be using too.
 
+A signal handler can raise anywhere in the main thread. So a lock or a transaction is only ever
+held by a plain `with` on an object written in C, which is why transactions take functions.
+"""
+
+import errno
+import os
 import sqlite3
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
+from hived_memory.clients.runtime import reentered
 from hived_memory.errors import ConfigError
+from hived_memory.server.stub import schema
 from hived_memory.server.stub.blobs import Blobs, DiskBlobs, MemoryBlobs
+from hived_memory.server.stub.disk import WalFlusher, sync_folder
 
-_APPLICATION_ID = int.from_bytes(b"hivM")
-_FORMAT_VERSION = 1
+T = TypeVar("T")
 
-# A `space` is a namespace, with its tenant where tenants are apart. Times are microseconds since
-# 1970. Whatever no query looks at is stored as mindD's own message, ready to send. Large columns
-# come last, so that reading the others does not walk through them.
-_SCHEMA = f"""
-BEGIN;
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {_FORMAT_VERSION};
+BUSY_SECONDS = 5.0
+"""How long to wait for another process's transaction."""
 
-CREATE TABLE kv (
-    space TEXT NOT NULL, key TEXT NOT NULL, expires_at INTEGER,
-    item BLOB NOT NULL, -- KVItem, without its value
-    value BLOB NOT NULL,
-    UNIQUE (space, key)
-);
-CREATE INDEX kv_by_expiry ON kv (expires_at) WHERE expires_at IS NOT NULL;
-
-CREATE TABLE events (
-    space TEXT NOT NULL, cursor INTEGER NOT NULL, id TEXT NOT NULL, session_id TEXT NOT NULL,
-    role TEXT NOT NULL, type TEXT NOT NULL, dedup_key TEXT, time INTEGER NOT NULL,
-    deleted_at INTEGER,
-    event BLOB NOT NULL -- Event, as it was appended
-);
-CREATE UNIQUE INDEX events_by_cursor ON events (space, cursor);
-CREATE INDEX events_by_session ON events (space, session_id, cursor);
-CREATE UNIQUE INDEX events_by_dedup_key ON events (space, dedup_key) WHERE dedup_key IS NOT NULL;
-CREATE INDEX events_by_id ON events (id);
-CREATE TABLE spent_cursors (space TEXT PRIMARY KEY, cursor INTEGER NOT NULL);
-
-CREATE TABLE records (
-    space TEXT NOT NULL, id TEXT NOT NULL, scope TEXT, version INTEGER NOT NULL,
-    created_at INTEGER NOT NULL, valid_from INTEGER NOT NULL, valid_to INTEGER, deleted_at INTEGER,
-    metadata TEXT NOT NULL, -- JSON
-    direction BLOB NOT NULL, -- the vector at unit length, in little-endian float32
-    words TEXT NOT NULL, -- the content's words, with a space on both sides of each
-    record BLOB NOT NULL, -- Record, as it was sent
-    UNIQUE (space, id)
-);
-CREATE INDEX records_by_scope ON records (space, scope);
-
-CREATE TABLE artifacts (
-    space TEXT NOT NULL, id TEXT NOT NULL, scope TEXT,
-    blob TEXT NOT NULL, -- the name of the file that holds the bytes
-    meta BLOB NOT NULL, -- ArtifactMeta
-    UNIQUE (space, id)
-);
-CREATE INDEX artifacts_by_scope ON artifacts (space, scope, id);
-
-CREATE TABLE leases (
-    space TEXT NOT NULL, key TEXT NOT NULL, expires_at INTEGER NOT NULL,
-    handle BLOB NOT NULL, -- LeaseHandle
-    UNIQUE (space, key)
-);
-COMMIT;
+_SETTINGS = """
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = NORMAL; -- WalFlusher does the rest.
+    PRAGMA fullfsync = ON; -- For macOS.
+    PRAGMA wal_autocheckpoint = 1000; -- Pages.
+    PRAGMA cache_size = -16384; -- KiB
+    PRAGMA secure_delete = OFF; -- Some builds would write each freed page once more.
 """
 
 
 class Database:
-    """One connection, for one thread at a time: hold `lock` to use it, and never while waiting.
+    """For one thread at a time: a lone query holds `lock`, and all else is `read` or `write`.
 
-    Outside `transaction`, each statement commits as it returns.
+    With `path=None` it keeps everything in memory.
     """
 
     def __init__(self, path: Path | None) -> None:
         self.lock = threading.RLock()
-        self._connection = _connect(path)
-        self.execute = self._connection.execute
-        self.execute_many = self._connection.executemany
         self.blobs: Blobs = MemoryBlobs()
-        if path:
-            path = path.resolve()
-            self.blobs = DiskBlobs(path.with_name(f"{path.name}-artifacts"))
-            self.blobs.keep_only({name for (name,) in self.execute("SELECT blob FROM artifacts")})
+        self._wal: WalFlusher | None = None
+        self._cursors: list[sqlite3.Cursor] = []
+        try:
+            self._open(path and Path(os.path.realpath(path)))
+        except (OSError, sqlite3.Error, ConfigError) as error:
+            raise unusable(path, error) from None
 
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        with self.lock, self._connection:
-            self.execute("BEGIN")
-            yield
+    def _open(self, path: Path | None) -> None:
+        if path:
+            _prepare_file(path)
+        with ExitStack() as opened:
+            self._connection = connection = sqlite3.connect(
+                path or ":memory:", BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            opened.enter_context(closing(connection))
+            self.execute = connection.execute
+            self.execute_many = connection.executemany
+            is_current = schema.format_of(connection) == schema.FORMAT
+            _configure(connection)
+            if not is_current:
+                self.write(lambda: schema.migrate(connection))
+            if path:
+                schema.format_of(connection)  # A read makes the log, and keeps it until we close.
+                self._wal = opened.enter_context(closing(WalFlusher(Path(f"{path}-wal"))))
+                sync_folder(path.parent)
+                self.blobs = DiskBlobs(Path(f"{path}-artifacts"))
+            self._opened = opened.pop_all()
+
+    def read(self, work: Callable[[], T]) -> T:
+        """Run `work` on one snapshot."""
+        with self.lock:
+            return self._transaction("BEGIN", work)
+
+    def write(self, work: Callable[[], T], *, flush: bool = True) -> T:
+        """Run `work` as one transaction. Without `flush`, the next write takes it to the disk."""
+        with self.lock:
+            try:
+                result = self._transaction("BEGIN IMMEDIATE", work)
+            finally:  # An interrupt may come just after the commit.
+                if flush and self._wal:
+                    self._wal.owe()
+        if flush:
+            self.flush()
+        return result
+
+    def _transaction(self, begin: str, work: Callable[[], T]) -> T:
+        if self._connection.in_transaction:
+            raise reentered()
+        with self._connection:
+            try:
+                self.execute(begin)
+                return work()
+            finally:
+                while self._cursors:
+                    self._cursors.pop().close()
+
+    def rows(self, query: str, arguments: Sequence[Any] | Mapping[str, Any]) -> sqlite3.Cursor:
+        """Rows to loop over in a transaction. Left open, they would pin its snapshot for good."""
+        self._cursors.append(cursor := self._connection.cursor())
+        return cursor.execute(query, arguments)
+
+    def flush(self) -> None:
+        """Wait for the writes of this process that are on their way to the disk."""
+        if self._wal:
+            self._wal.flush()
+
+    def sweep(self) -> None:
+        """Clear away what a killed process left: half an upload, or a blob just replaced."""
+
+        def in_use() -> set[str]:
+            # As a write, so that whatever dropped a blob is on the disk before the blob goes.
+            query = "SELECT blob FROM artifacts"
+            return self.write(lambda: {name for (name,) in self.rows(query, ())})
+
+        with suppress(OSError, sqlite3.Error):  # The next start tries again.
+            self.blobs.keep_only(in_use)
 
     def close(self) -> None:
         with self.lock:
-            self._connection.close()
+            with suppress(OSError):
+                self.flush()
+            self._opened.close()
 
 
-def _connect(path: Path | None) -> sqlite3.Connection:
-    connection = None
-    try:
-        if path:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with suppress(FileExistsError):
-                path.touch(0o600, exist_ok=False)
-        connection = sqlite3.connect(
-            path.absolute() if path else ":memory:",
-            timeout=0.5,  # Long enough for a stub that was just killed to let go.
-            isolation_level=None,
-            check_same_thread=False,
-        )
-        _prepare(connection)
-    except (OSError, sqlite3.Error, ConfigError) as error:
-        if connection:
-            connection.close()
-        raise ConfigError(f"cannot use the data file {path}: {_explain(error)}") from None
-    return connection
+def _prepare_file(path: Path) -> None:
+    # An existing file is never opened here: closing it would drop this process's SQLite locks.
+    with suppress(FileExistsError):
+        path.touch(0o600, exist_ok=False)
+    if not path.is_file():
+        raise ConfigError("it is a folder or a device; name a file")
+    if not (os.access(path, os.R_OK | os.W_OK) and os.access(path.parent, os.W_OK)):
+        raise PermissionError(errno.EACCES, "")  # SQLite would open it, and fail at a write.
+    if not (found := path.stat()).st_size and found.st_mode & 0o077:
+        path.chmod(0o600)  # SQLite gives its other files the same mode.
 
 
-_FOREIGN = "it is not a hived-memory stub's; name a new file, or one that a stub made"
+def _configure(connection: sqlite3.Connection) -> None:
+    """Of two processes that turn a new file to WAL at once, SQLite lets one fail without a wait."""
+    give_up_at = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            connection.executescript(_SETTINGS)
+            return
+        except sqlite3.OperationalError as error:
+            if cause_of(error) != "BUSY" or time.monotonic() > give_up_at:
+                raise
+            time.sleep(0.005)
 
 
-def _prepare(connection: sqlite3.Connection) -> None:
-    # Ours alone until we exit: cursors are cached, and stray uploads are cleared at the start.
-    connection.execute("PRAGMA locking_mode = EXCLUSIVE")
-    application, version, tables = connection.execute(
-        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
-        " FROM pragma_application_id, pragma_user_version"
-    ).fetchone()
-    is_new = not (application or version or tables)
-    if not is_new and application != _APPLICATION_ID:
-        raise ConfigError(_FOREIGN)
-    if not is_new and version != _FORMAT_VERSION:
-        raise ConfigError(
-            f"it has format {version}, and this stub reads format {_FORMAT_VERSION}; "
-            "upgrade hived-memory, or name a new file"
-        )
-    connection.executescript("""
-        PRAGMA journal_mode = WAL;
-        PRAGMA synchronous = NORMAL;
-        PRAGMA wal_autocheckpoint = 8192; -- Pages. Each checkpoint waits for the disk.
-        PRAGMA cache_size = -16384; -- KiB
-        PRAGMA secure_delete = OFF; -- Some builds would write each freed page once more.
-    """)
-    if is_new:
-        connection.executescript(_SCHEMA)
+_FULL = "free some space, or raise the quota or file size limit, and try again"
+_READ_ONLY = "it or its folder is read-only to this user; change that, or name another file"
+_ADVICE = {
+    "NOTADB": schema.FOREIGN,
+    "CORRUPT": "it is damaged; restore it from a backup, or name a new file",
+    "BUSY": "another program keeps it locked; let that one go on or stop it, and try again",
+    "ENOENT": "its folder does not exist; create the folder, or name another file",
+    "IOERR": f"the disk is full or failing; {_FULL}",
+    **dict.fromkeys(("FULL", "ENOSPC", "EDQUOT", "EFBIG"), f"the disk is full; {_FULL}"),
+    **dict.fromkeys(("READONLY", "EACCES", "EPERM", "EROFS"), _READ_ONLY),
+}
 
 
-def _explain(error: Exception) -> str:
-    match getattr(error, "sqlite_errorname", None):
-        case "SQLITE_NOTADB":
-            return _FOREIGN
-        case "SQLITE_BUSY":
-            return "another stub or program has it open; stop that one, or name another file"
-    if isinstance(error, ConfigError):
-        return str(error)
-    return f"{error}; name a sound file in a folder that you can write to"
+def cause_of(error: BaseException) -> str:
+    """SQLite's or the system's name for an error, such as BUSY or ENOSPC."""
+    if name := getattr(error, "sqlite_errorname", None):
+        return str(name.split("_")[1])
+    return errno.errorcode.get(getattr(error, "errno", 0), "")
+
+
+def explain(path: Path | None, error: BaseException) -> str:
+    problem = _ADVICE.get(cause_of(error)) or getattr(error, "strerror", None) or error
+    return f"cannot use the data file {path}: {problem}"
+
+
+def unusable(path: Path | None, error: BaseException) -> ConfigError:
+    return ConfigError(explain(path, error), path=str(path))

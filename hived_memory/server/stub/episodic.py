@@ -1,13 +1,13 @@
 """The episodic block."""
 
-import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from uuid import uuid4
 
 from hived_memory._wire import episodic
 from hived_memory.server.call import Call
-from hived_memory.server.stub.store import MAX_INTEGER, Store, invalid
+from hived_memory.server.stub.store import MAX_INTEGER, Store, deadline_exceeded, invalid
 from hived_memory.server.stub.times import instant, set_instant
 
 _INSERT = """
@@ -24,6 +24,9 @@ _HEAD = """
         coalesce((SELECT cursor FROM spent_cursors WHERE space = :space), 0)
     )
 """
+_SHIPPED_STAMP = "hived-head"
+"""Marks a copy of what a journal's head holds. The head that drops the original flushes it too."""
+_POLL_SECONDS, _LONGEST_POLL = 0.02, 2.0
 _PAGE_EVENTS = 256
 _PAGE_BYTES = 1024 * 1024
 
@@ -32,15 +35,12 @@ class Episodic(Store):
     table = "events"
 
     def start(self) -> None:
-        self._heads: dict[str, int] = {}
-        self._tails: dict[threading.Event, str] = {}
+        self._tails: dict[SimpleQueue[None], str] = {}
 
     def head(self, space: str) -> int:
         """The last cursor given out."""
         with self.db.lock:
-            if space not in self._heads:
-                (self._heads[space],) = self.db.execute(_HEAD, {"space": space}).fetchone()
-            return self._heads[space]
+            return int(self.db.execute(_HEAD, {"space": space}).fetchone()[0])
 
     def append(self, space: str, request: episodic.AppendRequest) -> episodic.AppendResponse:
         reply = episodic.AppendResponse()
@@ -52,27 +52,23 @@ class Episodic(Store):
         event.session_id = request.session_id
         event.source = request.source
         event.metadata.MergeFrom(request.metadata)
-        with self.db.lock:
+        event.supersedes.extend(request.supersedes)
+
+        def write() -> None:
             now = self.now()
             set_instant(event.timestamp, now)
             event.cursor = self.head(space) + 1
-            if request.supersedes:
-                event.supersedes.extend(request.supersedes)
-                with self.db.transaction():
-                    if is_new := self._insert(space, event, request.dedup_key, now):
-                        self.db.execute_many(
-                            _TOMBSTONE, ((now, space, id) for id in request.supersedes)
-                        )
-            else:
-                is_new = self._insert(space, event, request.dedup_key, now)
-            if not is_new:
+            if not self._insert(space, event, request.dedup_key, now):
                 query = "SELECT event, deleted_at FROM events WHERE space = ? AND dedup_key = ?"
                 row = self.db.execute(query, (space, request.dedup_key)).fetchone()
-                return episodic.AppendResponse(event=_event(*row))
-            self._heads[space] = event.cursor
-            for wake, followed in tuple(self._tails.items()):
-                if followed == space:
-                    wake.set()
+                event.CopyFrom(_event(*row))
+            elif request.supersedes:
+                self.db.execute_many(_TOMBSTONE, ((now, space, id) for id in request.supersedes))
+
+        self.db.write(write, flush=_SHIPPED_STAMP not in request.metadata)
+        for bell, followed in self._tails.copy().items():
+            if followed == space and bell.empty():
+                bell.put(None)
         return reply
 
     def _insert(self, space: str, event: episodic.Event, dedup_key: str, now: int) -> bool:
@@ -114,15 +110,18 @@ class Episodic(Store):
         self, query: str, arguments: Sequence[str | int]
     ) -> tuple[list[tuple[int, bytes, int | None]], bool]:
         """Some rows, and whether more may follow."""
-        page = []
-        size = 0
-        with self.db.lock, closing(self.db.execute(query, arguments)) as rows:
-            for row in rows:
+
+        def read() -> tuple[list[tuple[int, bytes, int | None]], bool]:
+            page = []
+            size = 0
+            for row in self.db.rows(query, arguments):
                 page.append(row)
                 size += len(row[1])
                 if size >= _PAGE_BYTES:
                     return page, True
-        return page, len(page) == _PAGE_EVENTS
+            return page, len(page) == _PAGE_EVENTS
+
+        return self.db.read(read)
 
     def tail(
         self, space: str, request: episodic.TailRequest, call: Call
@@ -131,25 +130,27 @@ class Episodic(Store):
         joined_at = self.head(space)
         position = min(request.after_cursor, joined_at) if request.include_historical else joined_at
         ended = call.ended()
-        wake = threading.Event()
-        call.on_end(wake.set)
-        with self.db.lock:
-            self._tails[wake] = space
+        bell: SimpleQueue[None] = SimpleQueue()
+        call.on_end(lambda: bell.put(None))
         try:
-            while True:
-                wake.clear()
-                if ended.is_set():
-                    return
-                unread = episodic.RangeRequest(after_cursor=position, include_deleted=True)
-                for event in self.range(space, unread):
-                    position = event.cursor
-                    if position > joined_at:  # A live event arrives as it was appended.
-                        event.ClearField("deleted_at")
-                    yield event
-                wake.wait()
+            self._tails[bell] = space
+            while not ended.is_set() and call.time_remaining() != 0:
+                if (head := self.head(space)) > position:
+                    unread = episodic.RangeRequest(
+                        after_cursor=position, before_cursor=head + 1, include_deleted=True
+                    )
+                    for event in self.range(space, unread):
+                        if event.cursor > joined_at:  # A live event arrives as it was appended.
+                            event.ClearField("deleted_at")
+                        yield event
+                    position = head
+                # Other processes ring no bell. The more Tails there are, the less each one polls.
+                with suppress(Empty):
+                    bell.get(timeout=min(_POLL_SECONDS * len(self._tails), _LONGEST_POLL))
+            if call.time_remaining() == 0:
+                raise deadline_exceeded()
         finally:
-            with self.db.lock:
-                del self._tails[wake]
+            self._tails.pop(bell, None)
 
     def expire(self, space: str, request: episodic.ExpireRequest) -> episodic.ExpireResponse:
         has_time = request.HasField("before_time")
@@ -166,7 +167,8 @@ class Episodic(Store):
             instant(request.before_time) if has_time else MAX_INTEGER,
             request.max_rows,
         )
-        with self.db.transaction():
+
+        def write() -> episodic.ExpireResponse:
             if hard:
                 spent = (space, self.head(space))
                 self.db.execute("REPLACE INTO spent_cursors VALUES (?, ?)", spent)
@@ -174,7 +176,9 @@ class Episodic(Store):
             else:
                 query = f"UPDATE events SET deleted_at = ? WHERE rowid IN ({oldest})"
                 done = self.db.execute(query, (self.now(), *bounds))
-        return episodic.ExpireResponse(affected=done.rowcount)
+            return episodic.ExpireResponse(affected=done.rowcount)
+
+        return self.db.write(write)
 
 
 def _event(stored: bytes, deleted_at: int | None) -> episodic.Event:

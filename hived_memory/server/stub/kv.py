@@ -1,5 +1,6 @@
 """The kv block."""
 
+import re
 from collections.abc import Iterator
 
 from hived_memory._wire import kv
@@ -13,6 +14,8 @@ _PUT = """
     INSERT INTO kv VALUES (?, ?, ?, ?, ?) ON CONFLICT (space, key)
     DO UPDATE SET expires_at = excluded.expires_at, item = excluded.item, value = excluded.value
 """
+_SHIPPED = re.compile(r"[^/]+/[^/]+/journal/.+/(segment|snapshot)/")
+"""Copies of what a journal's head holds. The head that drops the originals flushes them too."""
 _KEYS_PER_QUERY = 500
 _SWEEP_INTERVAL = 30 * SECOND
 
@@ -24,6 +27,7 @@ class Kv(Store):
     def get(self, space: str, request: kv.GetRequest) -> kv.GetResponse:
         with self.db.lock:
             row = self.db.execute(_GET, (space, self.now(), request.key)).fetchone()
+        self.db.flush()  # An interrupted writer learns from a Get that its write has landed.
         if row is None:
             return kv.GetResponse()
         item = kv.KVItem.FromString(row[0])
@@ -41,7 +45,8 @@ class Kv(Store):
     def multi_get(self, space: str, request: kv.MultiGetRequest) -> kv.MultiGetResponse:
         keys = sorted(set(request.keys))
         reply = kv.MultiGetResponse()
-        with self.db.lock:
+
+        def read() -> None:
             now = self.now()
             for start in range(0, len(keys), _KEYS_PER_QUERY):
                 batch = keys[start : start + _KEYS_PER_QUERY]
@@ -49,15 +54,18 @@ class Kv(Store):
                 query = (
                     f"SELECT item, value FROM kv WHERE {_LIVE} AND key IN ({marks}) ORDER BY key"
                 )
-                for item, value in self.db.execute(query, (space, now, *batch)):
+                for item, value in self.db.rows(query, (space, now, *batch)):
                     reply.items.add(value=value).MergeFromString(item)
+
+        self.db.read(read)
         return reply
 
     def put(self, space: str, request: kv.PutRequest) -> kv.PutResponse:
         key = request.key
         item = kv.KVItem(key=key, content_type=request.content_type)
         item.metadata.MergeFrom(request.metadata)
-        with self.db.lock:
+
+        def write() -> kv.PutResponse:
             now = self.now()
             old = self.replaced_item(space, request, now)
             if old is None:
@@ -74,13 +82,17 @@ class Kv(Store):
                 set_instant(reply.expires_at, expires_at)
                 self._sweep(now)
             self.db.execute(_PUT, (space, key, expires_at, item.SerializeToString(), request.value))
-        return reply
+            return reply
+
+        return self.db.write(write, flush=not _SHIPPED.match(key))
 
     def delete(self, space: str, request: kv.DeleteRequest) -> kv.DeleteResponse:
-        with self.db.lock:
+        def write() -> kv.DeleteResponse:
             old = self.replaced_item(space, request, self.now())
             self.db.execute("DELETE FROM kv WHERE space = ? AND key = ?", (space, request.key))
-        return kv.DeleteResponse(existed=old is not None)
+            return kv.DeleteResponse(existed=old is not None)
+
+        return self.db.write(write)
 
     def scan(self, space: str, request: kv.ScanRequest) -> Iterator[kv.KVItem]:
         # Read whole before any is sent: one snapshot, and no lock for a slow reader to hold.

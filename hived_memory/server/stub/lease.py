@@ -3,11 +3,9 @@
 import time
 from uuid import uuid4
 
-from grpc import StatusCode
-
 from hived_memory._wire import lease
 from hived_memory.server.call import Call, StatusError
-from hived_memory.server.stub.store import Store, unmet
+from hived_memory.server.stub.store import Store, deadline_exceeded, unmet
 from hived_memory.server.stub.times import SECOND, instant, set_instant, span
 
 _NOT_HELD = "not held by this holder"
@@ -16,7 +14,7 @@ _NOT_HELD = "not held by this holder"
 class Leases(Store):
     table = "leases"
     poll_seconds = 0.01
-    """A waiter polls, because nothing announces that an injected clock has moved."""
+    """A waiter polls, because neither another process nor an injected clock announces itself."""
 
     def acquire(
         self, space: str, request: lease.AcquireRequest, call: Call
@@ -31,14 +29,15 @@ class Leases(Store):
             if left <= 0:
                 raise unmet("already held")
             ended = ended or call.ended()
-            if ended.wait(min(left, self.poll_seconds)):
-                if call.time_remaining() == 0:
-                    raise StatusError(StatusCode.DEADLINE_EXCEEDED, "context deadline exceeded")
-                raise StatusError(StatusCode.CANCELLED, "context canceled")
+            is_cancelled = ended.wait(min(left, self.poll_seconds))
+            if call.time_remaining() == 0:
+                raise deadline_exceeded()
+            if is_cancelled:
+                raise StatusError("CANCELLED", "context canceled")
         return lease.AcquireResponse(handle=handle)
 
     def _take(self, space: str, request: lease.AcquireRequest) -> lease.LeaseHandle | None:
-        with self.db.lock:
+        def write() -> lease.LeaseHandle | None:
             now = self.now()
             if self._live(space, request.key, now):
                 return None
@@ -48,26 +47,34 @@ class Leases(Store):
             handle.metadata.MergeFrom(request.metadata)
             set_instant(handle.acquired_at, now)
             self._save(space, handle, now + span(request.ttl))
-        return handle
+            return handle
+
+        with self.db.lock:  # A waiter only reads, so it holds up no writer and flushes nothing.
+            is_held = self._live(space, request.key, self.now())
+        return None if is_held else self.db.write(write)
 
     def renew(self, space: str, request: lease.RenewRequest) -> lease.RenewResponse:
-        with self.db.lock:
+        def write() -> lease.RenewResponse:
             now = self.now()
             handle = self._live(space, request.key, now)
             if handle is None or handle.holder_id != request.holder_id:
                 raise unmet(_NOT_HELD)
             self._save(space, handle, now + span(request.ttl))
-        return lease.RenewResponse(handle=handle)
+            return lease.RenewResponse(handle=handle)
+
+        return self.db.write(write)
 
     def release(self, space: str, request: lease.ReleaseRequest) -> lease.ReleaseResponse:
-        with self.db.lock:
+        def write() -> lease.ReleaseResponse:
             handle = self._stored(space, request.key)
             if handle is None:
                 return lease.ReleaseResponse()
             if handle.holder_id != request.holder_id:
                 raise unmet(_NOT_HELD)
             self.db.execute("DELETE FROM leases WHERE space = ? AND key = ?", (space, request.key))
-        return lease.ReleaseResponse(existed=True)
+            return lease.ReleaseResponse(existed=True)
+
+        return self.db.write(write)
 
     def inspect(self, space: str, request: lease.InspectRequest) -> lease.InspectResponse:
         with self.db.lock:

@@ -72,13 +72,13 @@ class Selection:
             self.where_in(key, frozenset(predicate.values))
 
     def rows(self, db: Database, column: str) -> Iterator[tuple[str, Any]]:
-        """Each selected record's id and one more column. Hold the lock, and read to the end."""
+        """Each selected record's id and one more column. Only inside a transaction."""
         source = f"FROM records {self._index} WHERE {' AND '.join(self._clauses)}"
         if not self._tests:
-            yield from db.execute(f"SELECT id, {column} {source}", self._arguments)
+            yield from db.rows(f"SELECT id, {column} {source}", self._arguments)
             return
         query = f"SELECT id, {column}, metadata {source}"
-        for id, wanted, encoded in db.execute(query, self._arguments):
+        for id, wanted, encoded in db.rows(query, self._arguments):
             metadata = _decode_metadata(encoded)
             if all(test(metadata) for test in self._tests):
                 yield id, wanted

@@ -48,12 +48,12 @@ class Semantic(Store):
     table = "records"
 
     def start(self) -> None:
-        assert self.namespace.embedder
-        self.dimensions = self.namespace.embedder.dimensions
+        self.dimensions = self.namespace.dimensions
         query = (
             f"SELECT length(direction) / 4 FROM records WHERE {IN_ANY_TENANT} AND direction > x''"
         )
-        row = self.db.execute(f"{query} LIMIT 1", {"name": self.space(None)}).fetchone()
+        with self.db.lock:
+            row = self.db.execute(f"{query} LIMIT 1", {"name": self.space(None)}).fetchone()
         if row and row[0] != self.dimensions:
             raise ConfigError(
                 f"the data file has vectors of {row[0]} dimensions in semantic/"
@@ -65,7 +65,8 @@ class Semantic(Store):
         self.check_records(request)
         indexed = [self._index(record) for record in request.records]
         reply = semantic.UpsertResponse()
-        with self.db.transaction():
+
+        def write() -> None:
             now = self.now()
             for record, columns in zip(request.records, indexed, strict=True):
                 id = record.id or str(uuid4())
@@ -84,6 +85,8 @@ class Semantic(Store):
                     self.db.execute(_INVALIDATE, {"space": space, "id": old, "time": valid_from})
                 reply.ids.append(id)
                 reply.versions.append(version + 1)
+
+        self.db.write(write)
         return reply
 
     def check_records(self, request: semantic.UpsertRequest) -> None:
@@ -118,7 +121,8 @@ class Semantic(Store):
         count = request.top_k or _DEFAULT_TOP_K
         text = request.query_text
         reply = semantic.SearchResponse()
-        with self.db.lock:
+
+        def read() -> None:
             if request.mode == semantic.SEARCH_MODE_SPARSE:
                 ranked = self._sparse(selection, text, count)
             else:
@@ -134,6 +138,8 @@ class Semantic(Store):
                 if not request.ids_only:
                     self._load(record, space, id, request)
                 record.id = id
+
+        self.db.read(read)
         return reply
 
     def _check_query(self, request: semantic.SearchRequest) -> None:
@@ -206,10 +212,10 @@ class Semantic(Store):
         record.vector[:] = self.vector_of(record) if request.include_vector else ()
 
     def delete(self, space: str, request: semantic.DeleteRequest) -> semantic.DeleteResponse:
-        with self.db.lock:
-            target = {"space": space, "id": request.id, "time": self.now()}
-            done = self.db.execute(_HARD_DELETE if request.hard else _SOFT_DELETE, target)
-        return semantic.DeleteResponse(existed=done.rowcount > 0)
+        target = {"space": space, "id": request.id, "time": self.now()}
+        statement = _HARD_DELETE if request.hard else _SOFT_DELETE
+        deleted = self.db.write(lambda: self.db.execute(statement, target).rowcount)
+        return semantic.DeleteResponse(existed=deleted > 0)
 
     def expire(self, space: str, request: semantic.ExpireRequest) -> semantic.ExpireResponse:
         now = self.now()
@@ -221,11 +227,14 @@ class Semantic(Store):
         elif request.action == semantic.EXPIRE_ACTION_SOFT_DELETE:
             statement = _SOFT_DELETE
             selection.where("deleted_at IS NULL")
-        with self.db.transaction():
+
+        def write() -> semantic.ExpireResponse:
             oldest = ranking.best(selection.rows(self.db, "-rowid"), request.max_rows)
             targets = ({"space": space, "id": id, "time": now} for id, _ in oldest)
             self.db.execute_many(statement, targets)
-        return semantic.ExpireResponse(affected=len(oldest))
+            return semantic.ExpireResponse(affected=len(oldest))
+
+        return self.db.write(write)
 
     def expiring(self, space: str, filter: Mapping[str, str]) -> Selection:
         return self.matching(space, filter)

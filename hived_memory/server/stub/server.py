@@ -8,7 +8,7 @@ from typing import TextIO
 from hived_memory.server.base import Server
 from hived_memory.server.call import Clock, Handler, Layer
 from hived_memory.server.config import Config
-from hived_memory.server.stub.backend import StubBackend
+from hived_memory.server.stub.configured import open_backend
 
 
 class Stub(Server):
@@ -30,20 +30,22 @@ class Stub(Server):
     ) -> None:
         super().__init__(config, as_mindd=as_mindd, clock=clock, intercept=intercept, log=log)
         self._data = data
-        self._in_memory: StubBackend | None = None
+        self._in_memory: Handler | None = None
+        self._memory = ExitStack()
 
     def __exit__(self, *_: object) -> None:
         self.stop()
-        if self._in_memory:
-            self._in_memory.close()
-            self._in_memory = None
+        self._memory.close()
+        self._in_memory = None
 
     def _open_backend(self, running: ExitStack) -> Handler:
-        backend = self._in_memory or StubBackend(
-            self.config, data=self._data, as_mindd=self._as_mindd, clock=self._clock
+        backend = self._in_memory or open_backend(
+            self.config,
+            running if self._data else self._memory,
+            data=self._data,
+            as_mindd=self._as_mindd,
+            clock=self._clock,
         )
-        if self._data:
-            running.callback(backend.close)
-        else:
+        if not self._data:
             self._in_memory = backend
         return backend

@@ -2,12 +2,10 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, ClassVar
-
-from grpc import StatusCode
+from types import MappingProxyType
+from typing import Any, ClassVar, NamedTuple
 
 from hived_memory.server.call import Clock, StatusError
-from hived_memory.server.config import Backend, Namespace
 from hived_memory.server.stub.database import Database
 from hived_memory.server.stub.times import SECOND
 
@@ -26,6 +24,22 @@ class DriverError(Exception):
         """What mindD calls the step, where that is not the RPC's name."""
 
 
+class Namespace(NamedTuple):
+    """What a store is told of its namespace. The defaults are those of a stub without a config."""
+
+    block: str
+    name: str
+    backend: str = "stub"
+    driver: str = "sqlite"
+    dimensions: int = 64
+    model: str = ""
+    """The semantic block's embedder."""
+    options: Mapping[str, Any] = MappingProxyType({})
+    """The backend's `options` in the config, for the quirks."""
+    access: Any = None
+    """The namespace's `access` section, likewise."""
+
+
 class Store:
     """One configured namespace of one block.
 
@@ -34,10 +48,9 @@ class Store:
 
     table: ClassVar[str]
 
-    def __init__(self, db: Database, clock: Clock, namespace: Namespace, backend: Backend) -> None:
+    def __init__(self, db: Database, clock: Clock, namespace: Namespace) -> None:
         self.db = db
         self.namespace = namespace
-        self.backend = backend
         self._clock = clock
         self.start()
 
@@ -63,11 +76,15 @@ class Store:
 
 
 def invalid(message: str) -> StatusError:
-    return StatusError(StatusCode.INVALID_ARGUMENT, message)
+    return StatusError("INVALID_ARGUMENT", message)
 
 
 def unmet(message: str) -> StatusError:
-    return StatusError(StatusCode.FAILED_PRECONDITION, message)
+    return StatusError("FAILED_PRECONDITION", message)
+
+
+def deadline_exceeded() -> StatusError:
+    return StatusError("DEADLINE_EXCEEDED", "context deadline exceeded")
 
 
 def has_all(metadata: Mapping[str, str], wanted: Mapping[str, str]) -> bool:

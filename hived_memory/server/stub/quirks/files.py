@@ -57,7 +57,7 @@ class FsArtifacts(_InPaths):
     """
 
     def _path(self, space: str, name: str, suffix: str = "") -> tuple[str, str]:
-        folder = f"{TENANT_SEPARATOR}fs/{self.backend.name}/{_checked(space)}"
+        folder = f"{TENANT_SEPARATOR}fs/{self.namespace.backend}/{_checked(space)}"
         if name.startswith(".."):  # A file's folder is named after its first two characters.
             folder = folder.removesuffix(space)
         return folder, f"{name[:2]}/{name}{suffix}"

@@ -50,12 +50,13 @@ class _OnPostgres(Store):
         return None
 
     def seconds(self, option: str, default: float) -> float:
-        given = self.backend.options.get(option) or default
+        given = self.namespace.options.get(option) or default
         try:
             return TypeAdapter[float](Seconds).validate_python(given) or default
         except ValidationError:
             raise ConfigError(
-                f"backend {self.backend.name!r}: options.{option} must be a duration, such as 250ms"
+                f"backend {self.namespace.backend!r}: options.{option} must be a duration, "
+                "such as 250ms"
             ) from None
 
 
@@ -200,7 +201,7 @@ class PostgresSemantic(_OnPostgres, Semantic):
             return super().dense(selection, vector, count)
         cosine = ranking.cosine_with(vector)
         query = f"SELECT id, space, direction FROM records WHERE {IN_ANY_TENANT}"
-        table = self.db.execute(query, {"name": self.space(None)})
+        table = self.db.rows(query, {"name": self.space(None)})
         scored = ((f"{id}\0{space}", cosine(direction)) for id, space, direction in table)
         picked = dict(ranking.best(scored, _INDEX_PICKS))
         hits = super().dense(selection, vector, count)
