@@ -1,9 +1,6 @@
 """Printing for people and for programs. Whatever a user wrote is printed as text."""
 
-import base64
-import dataclasses
 import json
-import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +9,9 @@ from typing import Any
 
 import click
 
-_LONGEST_INT_BITS = 10_000  # Python refuses to write much longer ones in decimal.
+from hived_memory.codec import tagging
+
+plain = tagging.for_display
 
 
 def text(words: str) -> str:
@@ -20,29 +19,6 @@ def text(words: str) -> str:
     if words.isprintable():
         return words
     return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in words)
-
-
-def plain(value: Any) -> Any:
-    """Results and states as JSON data. What JSON has no form for is tagged, as {"$bytes": ...}."""
-    if isinstance(value, bytes):
-        return {"$bytes": base64.b64encode(value).decode()}
-    if isinstance(value, float) and not math.isfinite(value):
-        return {"$float": str(value)}
-    if isinstance(value, int) and value.bit_length() > _LONGEST_INT_BITS:
-        return {"$int": hex(value)}
-    if isinstance(value, datetime):
-        return value.isoformat().replace("+00:00", "Z")
-    if isinstance(value, set | frozenset):
-        return {"$set": sorted(map(plain, value), key=repr)}
-    if isinstance(value, dict):
-        if all(isinstance(key, str) for key in value):
-            return dict(zip(value, map(plain, value.values()), strict=True))
-        return {"$map": list(map(plain, value.items()))}
-    if isinstance(value, list | tuple):
-        return plain(value._asdict()) if hasattr(value, "_asdict") else list(map(plain, value))
-    if dataclasses.is_dataclass(value):
-        return {each.name: plain(getattr(value, each.name)) for each in dataclasses.fields(value)}
-    return value
 
 
 def print_json(value: Any, *, indent: int | None = 2) -> None:

@@ -1,17 +1,156 @@
 """The classes that stored objects may be rebuilt from."""
 
-from collections.abc import Callable, Iterable
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
+
+from hived_memory.codec import annotations
+from hived_memory.codec.annotations import Declaration, package_of
+from hived_memory.codec.limits import Refusal
+from hived_memory.codec.objects import Layout, handler_of
+from hived_memory.errors import InvalidInputError
+
+_MOST_REMEMBERED = 256
+
+
+class Undeclared(Exception):
+    """Stored data names a class that is not declared. Its argument is the name."""
+
+    def error(self, what: str, way_out: str) -> InvalidInputError:
+        name = ascii(str(self)[:80])[1:-1]
+        return InvalidInputError(
+            f"{what} holds an object of the class {name}, which is not declared; {way_out}, "
+            f"or add it to the handle, as in RunMemory(grant, types=[{name.partition('[')[0]}])",
+            path=what,
+        )
 
 
 class Classes:
-    def __init__(self, annotations: Iterable[Any] = ()) -> None:
-        self._annotations = tuple(annotations)
+    """Never changes what it declares, and follows annotations only once it meets an object."""
+
+    def __init__(self, types: Iterable[Any] = ()) -> None:
+        if isinstance(types, type | str) or not isinstance(types, Iterable):
+            raise InvalidInputError("types= takes a list of classes, as in types=[Invoice]")
+        self._declarations = tuple(map(Declaration, types))
+        self._by_name: dict[str, list[type]] = {}
+        self._layouts: dict[str, Layout] = {}
+        self._wider: dict[Hashable, Classes] = {}
+        self.listed = self
+        """Those from `types=` alone."""
+        named: dict[str, type] = {}
+        for kind, _ in self._declarations:
+            if not isinstance(kind, type) and type(kind).__module__ not in _ANNOTATION_MODULES:
+                raise InvalidInputError(f"types= takes classes, not a {type(kind).__name__}")
+            rival = named.setdefault(kind.__name__, kind) if isinstance(kind, type) else kind
+            if rival is not kind and not _can_tell_apart([rival, kind]):
+                raise InvalidInputError(f"types= {_shared([rival, kind])}")
 
     def including(self, annotation: Any) -> "Classes":
         """These, and those that `annotation` declares."""
-        return Classes((*self._annotations, annotation))
+        return self._with(Declaration(annotation), annotation)
 
     def including_result_of(self, function: Callable[..., Any]) -> "Classes":
         """These, and those that the function's return annotation declares."""
-        return self.including(getattr(function, "__annotations__", {}).get("return"))
+        annotation, owner = annotations.result_of(function)
+        if owner is None or annotation is None or isinstance(annotation, type):
+            return self.including(annotation)
+        # Remembered by annotation, so that no function is kept alive.
+        names: Any = owner.__globals__
+        key: tuple[Any, ...] = (annotation, id(names))
+        if isinstance(annotation, str) and (local := annotations.enclosed(owner, annotation)):
+            names, key = ChainMap(local, names), (*key, *local.values())
+        return self._with(Declaration(annotation, names), key)
+
+    def layout(self, name: str) -> Layout:
+        """How to rebuild what is stored under this name."""
+        if (layout := self._layouts.get(name)) is None:
+            try:
+                found = handler_of(self._find(name))
+            except Refusal as refusal:
+                raise InvalidInputError(f"a stored object {refusal}") from None
+            if not isinstance(found, Layout):
+                raise Undeclared(name.partition("#")[0])
+            if len(self._layouts) < 16 * _MOST_REMEMBERED:
+                self._layouts[name] = found
+            return found
+        return layout
+
+    def require(self, layout: Layout) -> None:
+        """Refuse a class whose objects would not come back as its own."""
+        if (known := self._layouts.get(layout.name)) and known.kind is layout.kind:
+            return
+        try:
+            found = self._find(layout.name)
+        except Undeclared:
+            name = layout.kind.__name__.partition("[")[0]
+            raise Refusal(
+                f"is of type {layout.kind.__name__}, which is not declared; "
+                f"add it to the handle, as in RunMemory(grant, types=[{name}])"
+            ) from None
+        if found is not layout.kind:
+            raise Refusal(f"is ambiguous: it {_shared([found, layout.kind])}")
+        self._layouts[layout.name] = layout
+
+    def _with(self, declaration: Declaration, key: Any) -> "Classes":
+        if declaration.annotation is None:
+            return self
+        try:
+            return self._wider[key]
+        except KeyError:
+            pass
+        except TypeError:  # Annotated can hold anything. The result keeps this id taken.
+            return self._with(declaration, id(declaration.annotation))
+        wider = Classes()
+        wider._declarations, wider.listed = (*self._declarations, declaration), self.listed
+        if len(self._wider) >= _MOST_REMEMBERED:
+            self._wider.clear()
+        is_known = any(
+            each.annotation == declaration.annotation and each.names is declaration.names
+            for each in self._declarations
+        )
+        return self._wider.setdefault(key, self if is_known else wider)
+
+    def _find(self, name: str) -> type:
+        short = name.partition("#")[0]
+        generic = short.partition("[")[0]
+        if short not in self._by_name:  # Again at each miss, for subclasses defined meanwhile.
+            by_name: dict[str, list[type]] = {}
+            for kind in annotations.declared_by(self._declarations):
+                if _has_layout(kind):
+                    by_name.setdefault(kind.__name__, []).append(kind)
+            self._by_name = by_name
+        kinds = self._by_name.get(short) or self._by_name.get(generic)
+        if not kinds:
+            raise Undeclared(short)
+        if len(kinds) > 1:
+            mark = name.partition("#")[2]
+            marked = [kind for kind in kinds if Layout(kind).name.partition("#")[2] == mark]
+            if len(marked) != 1 or not _can_tell_apart(kinds):
+                raise Refusal(f"is ambiguous: it {_shared(kinds)}")
+            kinds = marked
+        # A variant of a generic model, such as Page[Item], is rebuilt as Page until it exists.
+        variants: Iterable[type] = (
+            type.__subclasses__(kinds[0]) if kinds[0].__name__ != short else ()
+        )
+        return next((kind for kind in variants if kind.__name__ == short), kinds[0])
+
+
+_ANNOTATION_MODULES = ("types", "typing", "typing_extensions")
+
+
+def _has_layout(kind: type) -> bool:
+    try:
+        return isinstance(handler_of(kind), Layout)
+    except Refusal:
+        return False
+
+
+def _can_tell_apart(kinds: list[type]) -> bool:
+    """Only in different modules of one package, whose users cannot rename them."""
+    modules = {kind.__module__ for kind in kinds}
+    return len(modules) == len(kinds) and len(set(map(package_of, kinds))) == 1
+
+
+def _shared(kinds: list[type]) -> str:
+    names = " and ".join(sorted(f"{kind.__module__}.{kind.__qualname__}" for kind in kinds))
+    return f"has a name that two classes share, {names}; rename one"

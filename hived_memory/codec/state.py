@@ -1,23 +1,51 @@
 """A state as msgpack, and back."""
 
-from typing import Any
+from typing import Any, get_origin
 
-from hived_memory.codec import models, packing
-from hived_memory.codec.classes import Classes
-from hived_memory.codec.models import check_kind
+from hived_memory.codec import packing, validation
+from hived_memory.codec.classes import Classes, Undeclared
+from hived_memory.codec.objects import is_model
+from hived_memory.errors import InvalidInputError
 
-__all__ = ["check_kind", "decode", "decode_plain", "encode"]
+
+def check_kind(kind: object) -> None:
+    if kind is not None and not isinstance(kind, type) and get_origin(kind) is None:
+        raise InvalidInputError("pass the state's class itself, as in resume(State)")
 
 
 def encode(state: object, classes: Classes) -> bytes:
-    return packing.encode(models.to_plain(state) if models.is_model(state) else state)
+    """A whole state that is a model declares itself."""
+    kind = type(state)
+    return packing.encode(state, classes.including(kind) if is_model(kind) else classes)
 
 
 def decode(encoded: bytes, classes: Classes, kind: type[Any] | None = None) -> Any:
-    plain = packing.decode(encoded)
-    return plain if kind is None else models.from_plain(plain, kind)
+    """A whole state that is an object is plain data, unless `kind` or `types` has its class."""
+    classes = classes.including(kind)
+    name = packing.class_name(encoded)
+    try:
+        if name is None:
+            state = packing.decode(encoded, classes)
+        elif _is_wanted(name, classes, kind):
+            return packing.decode(encoded, classes)
+        else:
+            state = decode_plain(encoded)
+    except Undeclared as missing:
+        raise missing.error("the stored state", "pass the state's class to resume") from None
+    return state if kind is None else validation.validate(state, kind)
 
 
 def decode_plain(encoded: bytes) -> Any:
     """For readers that have no classes: each object comes back as its fields."""
     return packing.decode(encoded)
+
+
+def _is_wanted(name: str, classes: Classes, kind: Any) -> bool:
+    try:
+        stored = (classes.listed if kind is None else classes).layout(name).kind
+    except Undeclared:
+        return False
+    wanted = get_origin(kind) or kind
+    if isinstance(wanted, type) and wanted.__module__ != "types":
+        return wanted in stored.__mro__
+    return True  # No kind, or a union.

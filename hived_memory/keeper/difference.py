@@ -8,6 +8,7 @@ from operator import eq
 from typing import Any, Literal, TypeAlias
 
 from hived_memory.codec.packing import encode
+from hived_memory.codec.table import Fields
 
 Path: TypeAlias = tuple[Any, ...]
 
@@ -25,7 +26,7 @@ class Change:
 def changes(before: Any, after: Any, path: Path = ()) -> Iterator[Change]:
     if encode(before) == encode(after):
         return
-    if type(before) is type(after) is dict:
+    if type(before) is type(after) and type(after) in (dict, Fields):
         yield from _in_dicts(before, after, path)
     elif type(before) is type(after) and type(after) in (list, tuple):
         yield from _in_lists(before, after, path)

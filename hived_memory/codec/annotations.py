@@ -1,0 +1,148 @@
+"""Which classes an annotation declares."""
+
+import inspect
+import re
+import sys
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from enum import Enum
+from functools import partial, reduce
+from types import FunctionType, MethodType
+from typing import Annotated, Any, ClassVar, ForwardRef, Literal, NamedTuple, get_args, get_origin
+
+from hived_memory.codec.objects import is_pydantic
+
+# Their classes are bases for everybody's, so they bring in neither subclasses nor annotations.
+_FOUNDATIONS = sys.stdlib_module_names | {"pydantic", "msgspec", "numpy", "typing_extensions"}
+# Where a type alias, a NewType and a TypeVar keep what they stand for.
+_MEANINGS = ("__value__", "__supertype__", "__bound__", "__constraints__", "__default__")
+
+
+class Declaration(NamedTuple):
+    annotation: Any
+    names: Mapping[str, Any] = {}
+    """What the names mean in any part of the annotation that is a string."""
+
+
+def package_of(kind: type) -> str:
+    return kind.__module__.partition(".")[0]
+
+
+def result_of(function: Any) -> tuple[Any, FunctionType | None]:
+    """A callable's return annotation, and the function that has it."""
+    for _ in range(32):  # A mock's wrappers never end.
+        if type(function) is FunctionType and not hasattr(function, "__wrapped__"):
+            return _annotations(function).get("return"), function
+        if isinstance(function, type):
+            return function, None
+        if isinstance(function, MethodType):
+            function = function.__func__
+        elif isinstance(function, partial):
+            function = function.func
+        elif hasattr(function, "__wrapped__"):
+            function = function.__wrapped__
+        elif isinstance(type(function).__call__, FunctionType):
+            function = type(function).__call__
+        else:
+            break
+    return None, None
+
+
+def enclosed(function: FunctionType, annotation: str) -> dict[str, type]:
+    """The local classes that a string annotation names, as far as the function uses them too."""
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # Not assigned yet.
+            if name in annotation and isinstance(cell.cell_contents, type):
+                found[name] = cell.cell_contents
+    return found
+
+
+def declared_by(declarations: Iterable[Declaration]) -> list[type]:
+    pending = list(declarations)
+    seen: dict[int, Any] = {}
+    while pending:
+        annotation, names = pending.pop()
+        if isinstance(annotation, str | ForwardRef):
+            pending += _named_in(annotation, names)
+        elif id(annotation) not in seen:
+            seen[id(annotation)] = annotation
+            if isinstance(annotation, type):
+                pending += _brought_by(annotation)
+            else:
+                names = ChainMap(names, _module_names(annotation))  # type: ignore[arg-type]
+                pending += (Declaration(part, names) for part in _parts(annotation))
+    return [each for each in seen.values() if isinstance(each, type)]
+
+
+def _named_in(text: str | ForwardRef, names: Mapping[str, Any]) -> Iterator[Declaration]:
+    """Each name is looked up alone, so that one which does not resolve spoils no other."""
+    if isinstance(text, ForwardRef):
+        if module := sys.modules.get(text.__forward_module__ or ""):
+            names = vars(module)
+        text = text.__forward_arg__
+    for dotted in re.findall(r"[\w.]+", text):
+        first, *rest = dotted.split(".")
+        with suppress(KeyError, AttributeError, ImportError):
+            found = reduce(getattr, rest, names[first])
+            if not isinstance(found, str) or isinstance(found, Enum):
+                yield Declaration(type(found) if isinstance(found, Enum) else found, names)
+
+
+def _parts(annotation: Any) -> Iterable[Any]:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Literal:
+        return map(type, arguments)
+    if origin is Annotated:
+        return arguments[:1]
+    if origin in (Callable, ClassVar, type):
+        return ()
+    if origin is not None:
+        return origin, *arguments
+    if type(annotation) is tuple:
+        return annotation
+    if type(annotation).__module__ in ("typing", "typing_extensions"):
+        with suppress(NameError):
+            return [getattr(annotation, name, None) for name in _MEANINGS]
+    return ()
+
+
+def _brought_by(kind: Any) -> Iterator[Declaration]:
+    if package_of(kind) in _FOUNDATIONS and not _is_made_by_user(kind):
+        return
+    for base in kind.__mro__:
+        if base is kind or package_of(base) not in _FOUNDATIONS:
+            names = ChainMap({base.__name__: base}, _module_names(base), dict(vars(base)))
+            yield from (Declaration(each, names) for each in _annotations(base).values())
+            for generic in vars(base).get("__orig_bases__", ()):
+                yield Declaration(get_args(generic), names)
+    if is_pydantic(kind):
+        names = ChainMap(_module_names(kind))
+        yield from (Declaration(field.annotation, names) for field in kind.model_fields.values())
+    if issubclass(kind, Enum):
+        yield from (Declaration(type(member.value)) for member in kind)
+    # By name, because dataclass(slots=True) leaves the class that it replaced in this list.
+    subclasses = {(each.__module__, each.__qualname__): each for each in type.__subclasses__(kind)}
+    for subclass in subclasses.values():
+        # Which variants of a generic model exist is chance, so they bring nothing in.
+        for each in type.__subclasses__(subclass) if "[" in subclass.__name__ else [subclass]:
+            if package_of(each) == package_of(kind):
+                yield Declaration(each)
+
+
+def _is_made_by_user(kind: type) -> bool:
+    """As by make_dataclass or RootModel[...], which name their own module as the class's."""
+    return getattr(sys.modules.get(kind.__module__), kind.__name__, None) is not kind
+
+
+def _module_names(owner: Any) -> dict[str, Any]:
+    return getattr(sys.modules.get(getattr(owner, "__module__", "")), "__dict__", {})
+
+
+def _annotations(owner: Any) -> dict[str, Any]:
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        return annotationlib.get_annotations(owner, format=annotationlib.Format.FORWARDREF)
+    return owner.__annotations__ if type(owner) is FunctionType else inspect.get_annotations(owner)

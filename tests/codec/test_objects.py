@@ -1,0 +1,279 @@
+"""Objects come back from declared classes, and from nothing else."""
+
+import enum
+import gc
+import math
+import threading
+import weakref
+from collections.abc import Awaitable
+from dataclasses import dataclass, field, make_dataclass
+from functools import cached_property, partial, wraps
+from pathlib import Path
+from typing import Annotated, Any, Generic, Literal, NewType, TypedDict, TypeVar
+
+import msgspec
+import numpy
+import pydantic
+import pytest
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolMessage
+
+from hived_memory import InvalidInputError
+from hived_memory.codec import payloads, state
+from hived_memory.codec.classes import Classes
+from tests.codec.samples import (
+    OBJECTS,
+    TYPES,
+    Access,
+    Color,
+    Message,
+    Names,
+    Plan,
+    Point,
+    Reply,
+    as_payload,
+    as_result,
+    as_state,
+    described,
+)
+
+T = TypeVar("T")
+WAYS = pytest.mark.parametrize("way", [as_state, as_result])
+
+
+def resumed(value, kind=None, types=()):
+    return state.decode(state.encode(value, Classes(types)), Classes(types), kind)
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    words: str
+
+
+@dataclass(frozen=True, slots=True)
+class Quote(Text):
+    source: str = ""
+
+
+@dataclass
+class Image:
+    pixels: numpy.ndarray
+
+
+class Block(TypedDict):
+    item: "Text | Image | NotDefined"  # noqa: F821
+
+
+@dataclass
+class Doubled:
+    number: int
+    later: int = field(init=False)
+
+    def __post_init__(self):
+        self.number *= 2
+        self.seen = [self.number]
+
+    @cached_property
+    def lock(self):
+        return threading.Lock()
+
+
+@pydantic.dataclasses.dataclass
+class Checked:
+    number: Annotated[int, pydantic.AfterValidator(lambda number: number + 1)]
+
+
+class Page(pydantic.BaseModel, Generic[T]):
+    items: list[T]
+    number: Annotated[int, pydantic.AfterValidator(lambda number: number + 1)] = 0
+
+
+class Record(msgspec.Struct, frozen=True):
+    at: Point
+
+
+class Markup(str):
+    pass
+
+
+@WAYS
+def test_each_kind_of_object_comes_back(way):
+    for value in *OBJECTS.values(), Access(0), Checked(1), Record(Point(1)), Markup("a"):
+        assert described(way(value, type(value))) == described(value)
+    keys = {Color.RED: {Text("a")}, Text("b"): Point(1)}
+    assert repr(way(keys, Color, Text, Point)) == repr(keys)
+    page = Page[Text](items=[Text("a"), Quote("b")], number=1)
+    assert described(way(page, Page[Text])) == described(way(page, Page, Text)) == described(page)
+    blocks = [{"item": Quote("a")}, {"item": Image(numpy.eye(2))}]
+    assert repr(way(blocks, list[Block])) == repr(blocks)
+
+
+@WAYS
+def test_no_constructor_runs_and_caches_are_left_behind(way):
+    original = Doubled(1)
+    assert original.lock
+    assert vars(way(original, Doubled)) == {"number": 2, "seen": [2]}
+
+
+@WAYS
+def test_a_pydantic_model_keeps_what_was_set_its_extras_and_what_is_private(way):
+    reply = Reply(Text="hi", other=(1,))
+    reply._request = "r1"
+    twin = way(reply, Reply)
+    assert twin == reply
+    assert twin.model_dump(exclude_unset=True, by_alias=True) == {"Text": "hi", "other": (1,)}
+    assert twin._request == "r1"
+
+
+@WAYS
+def test_langchain_messages(way):
+    messages = [
+        AIMessage("", tool_calls=[{"name": "add", "args": {"a": 1}, "id": "1"}]),
+        AIMessageChunk("hi"),
+        ToolMessage("2", tool_call_id="1", artifact={"rows": {(1, 2)}}),
+    ]
+    assert repr(way(messages, BaseMessage)) == repr(messages)
+
+
+def test_readers_without_classes_get_fields():
+    value = [*OBJECTS.values(), {Color.RED: 1}]
+    message = {"role": "red", "text": "hi", "at": None}
+    reply = {"text": "hi", "tokens": 0, "other": 1}
+    fields = ["red", 3, {"x": 1, "y": 2}, message, reply, ["a"], {"red": 1}]
+    assert payloads.encode(value, "") == payloads.encode(fields, "")
+    assert repr(payloads.decode(*payloads.encode_exactly(value, ""))) == repr(fields)
+    assert repr(state.decode_plain(state.encode(value, Classes(TYPES)))) == repr(fields)
+
+
+def test_they_get_fields_even_where_a_dict_cannot_be():
+    value = [{Text("a")}, {Text("b"): 1}]
+    for members, keys in (
+        as_payload(value),
+        payloads.decode(*payloads.encode_exactly(value, "")),
+        state.decode_plain(state.encode(value, Classes([Text]))),
+    ):
+        assert [*members, *keys] == [{"words": "a"}, {"words": "b"}]
+
+
+def test_a_secret_is_refused_by_name_or_masked():
+    class Login(pydantic.BaseModel):
+        key: pydantic.SecretStr
+        hint: str = pydantic.Field("hunter2", exclude=True)
+        _cache: str = "hunter2"
+
+    login = Login(key="hunter2")
+    for way in as_state, as_result:
+        with pytest.raises(InvalidInputError, match=r"\.key is a SecretStr"):
+            way(login, Login)
+    assert as_payload(login) == {"key": "**********"}
+
+
+@pytest.mark.parametrize("declared", [object, Any, pydantic.BaseModel, enum.Enum, type[Reply]])
+def test_an_undeclared_class_is_named_with_the_line_to_add(declared):
+    classes = Classes([declared])
+    for value in Reply(Text="hi"), Color.RED:
+        advice = rf"types=\[{type(value).__name__}\]"
+        with pytest.raises(InvalidInputError, match=advice) as refusal:
+            state.encode({"a": (0, value)}, classes)
+        assert refusal.value.path == "state['a'][1]"
+        with pytest.raises(InvalidInputError, match=advice):
+            state.decode(state.encode([value], Classes(TYPES)), classes)
+        with pytest.raises(InvalidInputError, match=f"return annotation.*{advice}"):
+            as_result(value, declared)
+
+
+def test_a_subclass_is_declared_only_from_its_bases_package():
+    class Mine(AIMessage):
+        pass
+
+    with pytest.raises(InvalidInputError, match="Mine, which is not declared"):
+        as_state(Mine("hi"), BaseMessage)
+
+
+def in_module(module, fields=("a",)):
+    kind = make_dataclass("Item", fields)
+    kind.__module__ = module
+    return kind
+
+
+def test_a_shared_name_is_refused_except_across_one_packages_modules():
+    first, second, foreign = map(in_module, ["sdk.chat", "sdk.responses", "app"])
+    assert as_result([first(1), second(1)], first, second) == [first(1), second(1)]
+    with pytest.raises(InvalidInputError, match=r"app\.Item and sdk\.chat\.Item"):
+        Classes([first, foreign])
+    for way in as_state, as_result:
+        with pytest.raises(InvalidInputError, match="two classes share"):
+            way(first(1), first | foreign)
+    with pytest.raises(InvalidInputError, match="two classes share"):
+        as_state(first(1), foreign)
+    assert state.decode(state.encode(first(1), Classes()), Classes(), foreign) == foreign(1)
+
+
+def test_a_whole_state_declares_itself_and_is_plain_data_without_its_class():
+    plan = Plan([Message(Color.RED, "hi")], math.inf, extra=(1, b"x"))
+    assert resumed(plan, Plan) == resumed(plan, Plan | None) == resumed(plan, types=[Plan]) == plan
+    assert resumed(Names(["a"]), Names) == Names(["a"])
+    plain = state.decode(state.encode(plan, Classes()), Classes().including(Plan))
+    assert plain["messages"] == [{"role": "red", "text": "hi", "at": None}]
+
+
+def test_plain_data_is_validated_into_a_kind():
+    stored = {"messages": [{"role": "red", "text": "hi"}], "folder": "in", "extra": (1,)}
+    assert resumed(stored, Plan) == Plan([Message(Color.RED, "hi")], 0, Path("in"), (1,))
+    assert resumed({"item": Text("a")}, Block, [Text]) == {"item": Text("a")}
+    assert resumed([Reply(Text="a")], list[Reply], [Reply]) == [Reply(Text="a")]
+    with pytest.raises(InvalidInputError, match=r"stored state\.cost does not fit Plan"):
+        resumed({"cost": "high"}, Plan)
+    with pytest.raises(InvalidInputError, match=r"state\.messages\[0\]\.body is stored"):
+        resumed({"messages": [{"role": "red", "text": "", "body": ""}]}, Plan)
+
+
+def as_dataclass(**fields):
+    return make_dataclass("State", [(name, *spec) for name, spec in fields.items()])
+
+
+@pytest.mark.parametrize("make", [as_dataclass, partial(pydantic.create_model, "State")])
+def test_a_class_may_gain_fields_with_defaults_and_may_lose_none(make):
+    old = make(turn=(int, 0))(turn=3)
+    for stored in old, {"turn": 3}:
+        grown = make(note=(str, "new"), turn=(int, 0))
+        assert resumed(stored, grown) == grown(turn=3)
+        with pytest.raises(InvalidInputError, match=r"\.turn'? is stored") as refusal:
+            resumed(stored, make(step=(int, 0)))
+        assert refusal.value.path.endswith(".turn")
+
+
+class Tool:
+    def __call__(self) -> Point: ...
+    def method(self) -> "list[Point] | NotDefined": ...  # noqa: F821
+
+
+async def fetch() -> Annotated[dict[str, "Point"], []]: ...
+def later() -> Awaitable[NewType("Place", Point)]: ...
+
+
+@pytest.mark.parametrize(
+    "function",
+    [Point, Tool(), Tool().method, fetch, later, partial(fetch), wraps(fetch)(lambda: None)],
+)
+def test_a_functions_return_annotation_declares(function):
+    classes, stored = Classes(), payloads.encode_exactly(Point(1), "")
+    wider = classes.including_result_of(function)
+    assert type(payloads.decode_exactly(*stored, wider, "")) is Point
+    assert classes.including_result_of(function) is wider
+
+
+def test_a_string_annotation_finds_a_local_class_and_no_function_is_kept():
+    class Mood(enum.Enum):
+        CALM = 1
+
+    def ask() -> "Literal[Mood.CALM]":
+        return Mood.CALM
+
+    classes, watch = Classes(), weakref.ref(ask)
+    stored = payloads.encode_exactly(ask(), "")
+    assert payloads.decode_exactly(*stored, classes.including_result_of(ask), "") is Mood.CALM
+    del ask
+    gc.collect(0)
+    assert watch() is None
+    for function in len, lambda: 1, [].append, str.upper:
+        assert classes.including_result_of(function) is classes
