@@ -25,7 +25,7 @@ class Declaration(NamedTuple):
     """What the names mean in any part of the annotation that is a string."""
 
 
-def package_of(kind: type) -> str:
+def _package_of(kind: type) -> str:
     return kind.__module__.partition(".")[0]
 
 
@@ -109,15 +109,16 @@ def _parts(annotation: Any) -> Iterable[Any]:
 
 
 def _brought_by(kind: Any) -> Iterator[Declaration]:
-    if package_of(kind) in _FOUNDATIONS and not _is_made_by_user(kind):
+    if _package_of(kind) in _FOUNDATIONS and not _is_made_by_user(kind):
         return
     for base in kind.__mro__:
-        if base is kind or package_of(base) not in _FOUNDATIONS:
+        if base is kind or _package_of(base) not in _FOUNDATIONS:
             names = ChainMap({base.__name__: base}, _module_names(base), dict(vars(base)))
             yield from (Declaration(each, names) for each in _annotations(base).values())
             for generic in vars(base).get("__orig_bases__", ()):
                 yield Declaration(get_args(generic), names)
     if is_pydantic(kind):
+        yield Declaration(kind.__pydantic_generic_metadata__["origin"])
         names = ChainMap(_module_names(kind))
         yield from (Declaration(field.annotation, names) for field in kind.model_fields.values())
     if issubclass(kind, Enum):
@@ -127,7 +128,7 @@ def _brought_by(kind: Any) -> Iterator[Declaration]:
     for subclass in subclasses.values():
         # Which variants of a generic model exist is chance, so they bring nothing in.
         for each in type.__subclasses__(subclass) if "[" in subclass.__name__ else [subclass]:
-            if package_of(each) == package_of(kind):
+            if _package_of(each) == _package_of(kind):
                 yield Declaration(each)
 
 

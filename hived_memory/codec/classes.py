@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from hived_memory.codec import annotations
-from hived_memory.codec.annotations import Declaration, package_of
+from hived_memory.codec.annotations import Declaration
 from hived_memory.codec.limits import Refusal
 from hived_memory.codec.objects import Layout, handler_of
 from hived_memory.errors import InvalidInputError
@@ -42,7 +42,7 @@ class Classes:
             if not isinstance(kind, type) and type(kind).__module__ not in _ANNOTATION_MODULES:
                 raise InvalidInputError(f"types= takes classes, not a {type(kind).__name__}")
             rival = named.setdefault(kind.__name__, kind) if isinstance(kind, type) else kind
-            if rival is not kind and not _can_tell_apart([rival, kind]):
+            if rival is not kind:
                 raise InvalidInputError(f"types= {_shared([rival, kind])}")
 
     def including(self, annotation: Any) -> "Classes":
@@ -122,10 +122,10 @@ class Classes:
         kinds = self._by_name.get(short) or self._by_name.get(generic)
         if not kinds:
             raise Undeclared(short)
-        if len(kinds) > 1:
+        if len(kinds) > 1:  # SDKs share names, and their users cannot rename them.
             mark = name.partition("#")[2]
             marked = [kind for kind in kinds if Layout(kind).name.partition("#")[2] == mark]
-            if len(marked) != 1 or not _can_tell_apart(kinds):
+            if len(marked) != 1:
                 raise Refusal(f"is ambiguous: it {_shared(kinds)}")
             kinds = marked
         # A variant of a generic model, such as Page[Item], is rebuilt as Page until it exists.
@@ -143,12 +143,6 @@ def _has_layout(kind: type) -> bool:
         return isinstance(handler_of(kind), Layout)
     except Refusal:
         return False
-
-
-def _can_tell_apart(kinds: list[type]) -> bool:
-    """Only in different modules of one package, whose users cannot rename them."""
-    modules = {kind.__module__ for kind in kinds}
-    return len(modules) == len(kinds) and len(set(map(package_of, kinds))) == 1
 
 
 def _shared(kinds: list[type]) -> str:

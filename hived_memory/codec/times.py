@@ -14,13 +14,11 @@ def split_moment(moment: Moment) -> list[Any]:
     zone: tzinfo | None = moment.tzinfo
     if zone is None or zone is UTC:
         return [moment.isoformat(), None, moment.fold]
-    if isinstance(zone, timezone):
-        return [moment.isoformat(), None, moment.fold, *_given_name(zone)]
     if (key := _key(zone)) and (type(zone) is ZoneInfo or _is_same_in(key, moment)):
         return [moment.replace(tzinfo=None).isoformat(), key, moment.fold]
     if moment.utcoffset() is None:
         raise Refusal("has a time zone that cannot be stored; use zoneinfo or a fixed offset")
-    return [moment.isoformat(), None, moment.fold]
+    return [moment.isoformat(), None, moment.fold, *_given_name(zone)]
 
 
 def join_moment(
@@ -40,14 +38,16 @@ def split_zone(zone: tzinfo) -> list[Any]:
         return [key]
     if (offset := zone.utcoffset(None)) is None:
         raise Refusal("is a time zone that cannot be stored; use zoneinfo or a fixed offset")
-    return [offset, *_given_name(zone)] if type(zone) is timezone else [offset]
+    return [offset, *_given_name(zone)]
 
 
 def join_zone(zone: str | timedelta, *name: str) -> tzinfo:
     return ZoneInfo(zone) if isinstance(zone, str) else timezone(zone, *name)
 
 
-def _given_name(zone: timezone) -> list[str]:
+def _given_name(zone: tzinfo) -> list[str]:
+    if not isinstance(zone, timezone):
+        return []
     name = zone.tzname(None)
     return [] if name == timezone(zone.utcoffset(None)).tzname(None) else [name]
 

@@ -195,17 +195,24 @@ def in_module(module, fields=("a",)):
     return kind
 
 
-def test_a_shared_name_is_refused_except_across_one_packages_modules():
-    first, second, foreign = map(in_module, ["sdk.chat", "sdk.responses", "app"])
-    assert as_result([first(1), second(1)], first, second) == [first(1), second(1)]
-    with pytest.raises(InvalidInputError, match=r"app\.Item and sdk\.chat\.Item"):
-        Classes([first, foreign])
+def test_a_shared_name_is_refused_unless_the_modules_tell_the_classes_apart():
+    chat, responses, mine, yours = map(in_module, ["sdk.chat", "sdk.responses", "mine", "yours"])
+    items = [chat(1), responses(1), mine(1)]
+    assert as_result(items, chat | responses | mine) == items
+    with pytest.raises(InvalidInputError, match=r"mine\.Item and sdk\.chat\.Item"):
+        Classes([chat, mine])
     for way in as_state, as_result:
         with pytest.raises(InvalidInputError, match="two classes share"):
-            way(first(1), first | foreign)
+            way(mine(1), mine | yours)
     with pytest.raises(InvalidInputError, match="two classes share"):
-        as_state(first(1), foreign)
-    assert state.decode(state.encode(first(1), Classes()), Classes(), foreign) == foreign(1)
+        as_state(mine(1), yours)
+
+
+def test_a_class_may_move_to_another_module():
+    before, after = in_module("__main__"), in_module("app.models")
+    assert state.decode(state.encode([before(1)], Classes([before])), Classes([after])) == [
+        after(1)
+    ]
 
 
 def test_a_whole_state_declares_itself_and_is_plain_data_without_its_class():
