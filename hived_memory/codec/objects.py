@@ -80,7 +80,7 @@ def _attributes(kind: type, values: Values, fields: Collection[str]) -> Values:
         name: value
         for name, value in values.items()
         if name not in fields
-        and name not in ("__orig_class__", "_attrs_cached_hash")
+        and name not in ("__orig_class__", "__pydantic_private__", "__pydantic_extra__")
         and not isinstance(getattr(kind, name, None), cached_property)
     }
 
@@ -193,6 +193,7 @@ class _Model(Layout):
         self._fields = dict(kind.model_fields)
         self._names = frozenset(self._fields)
         self._hidden = {name for name, field in self._fields.items() if field.exclude}
+        self._is_root = kind.__pydantic_root_model__
         self._takes_extra = kind.model_config.get("extra") == "allow"
         self._private = getattr(kind, "__private_attributes__", {})
 
@@ -228,8 +229,10 @@ class _Model(Layout):
         if private or self._private:
             private = self._with_private_defaults({**(private or {})})
         _set(value, "__dict__", {**fields, **attributes} if attributes else fields)
-        _set(value, "__pydantic_extra__", {**(extra or {})} if self._takes_extra else None)
-        _set(value, "__pydantic_private__", private)
+        if not self._is_root:  # There these are no slots, and would land among the fields.
+            _set(value, "__pydantic_extra__", {**(extra or {})} if self._takes_extra else None)
+        if private or not self._is_root:
+            _set(value, "__pydantic_private__", private)
         return value
 
     def data(self, value: Any) -> Any:

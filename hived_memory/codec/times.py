@@ -45,7 +45,7 @@ def join_zone(zone: str | timedelta, *name: str) -> tzinfo:
     return ZoneInfo(zone) if isinstance(zone, str) else timezone(zone, *name)
 
 
-def _given_name(zone: tzinfo) -> list[str]:
+def _given_name(zone: object) -> list[str]:
     if not isinstance(zone, timezone):
         return []
     name = zone.tzname(None)
