@@ -2,13 +2,14 @@
 
 import threading
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager, aclosing, nullcontext, suppress
 from typing import Any, Protocol, TypeVar
 
 from hived_memory import errors, telemetry
 from hived_memory.clients.dial import dial
 from hived_memory.clients.endpoint import TLS, Endpoint
+from hived_memory.clients.forks import parents_own
 from hived_memory.clients.runtime import Runtime
 from hived_memory.clients.status import NotSentError
 from hived_memory.clients.transport import Headers, Transport
@@ -48,8 +49,40 @@ class TokenReplacedError(errors.TokenError):
     """The token was refused, but there is a new one to try."""
 
 
+class _Line:
+    """A transport, and the calls that are open on it."""
+
+    def __init__(self, transport: Transport) -> None:
+        self.transport = parents_own(transport)
+        self.calls: set[object] = set()
+
+
+class _About:
+    """Fills in the attributes of the errors that pass through it."""
+
+    def __init__(self, attributes: Mapping[str, Any], key: object) -> None:
+        self._attributes = attributes
+        self._key = key
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, errors.HivedMemoryError):
+            error.about(
+                run=self._attributes.get("hived.run"),
+                attempt=self._attributes.get("hived.attempt"),
+                step=self._attributes.get(telemetry.STEP),
+                key=self._key if isinstance(self._key, str) else None,
+            )
+
+
 class Connection:
-    """Connects on first use. `timeout` bounds one attempt and `retry_for` all of a call's."""
+    """Connects on first use. `timeout` bounds one attempt and `retry_for` all of a call's.
+
+    A connection can go silent without breaking, and mindD hangs up on clients that ping. So after
+    a call has timed out, later ones get a new connection. The old one closes with its last call.
+    """
 
     def __init__(
         self,
@@ -73,21 +106,28 @@ class Connection:
         self._tls = self.endpoint.tls(tls)
         self._credentials = credentials
         self.span_attributes = {**(attributes or {}), **self.endpoint.span_attributes}
-        self._transport: Transport | None = None
-        self._opening = threading.Lock()
+        self._line: _Line | None = None
+        self._lines: set[_Line] = set()
+        """That one, and the older ones that still have calls."""
+        self._opening = threading.RLock()  # A signal handler may call us from inside a call.
         self._closed = False
+        self._about_run = self.about()
+
+    def about(self, key: object = None) -> AbstractContextManager[None]:
+        """Errors that leave this block name the Run, its attempt and step, and the key."""
+        return _About(self.span_attributes, key)
 
     def check(self) -> None:
-        self.runtime.check()
-        if self._closed:
-            raise errors.UsageError("this handle is closed; open a new one")
+        with self._about_run:
+            self.runtime.check()
+            if self._closed:
+                raise errors.UsageError("this handle is closed; open a new one")
 
     async def close(self) -> None:
         with self._opening:
-            self._closed = True
-            transport, self._transport = self._transport, None
-        if transport:
-            await transport.close()
+            self._closed, self._line = True, None
+        for line in self._lines.copy():
+            await self._hang_up(line)
 
     async def call(
         self, rpc: Rpc[Request, Reply], request: Request, *, repeatable: bool = True
@@ -136,37 +176,32 @@ class Connection:
     async def call_once(
         self, rpc: Rpc[Request, Reply], request: Request, timeout: float | None = None
     ) -> Reply:
-        transport, token = self._open(), await self._credentials.token()
-        try:
+        async with _Attempt(self, rpc) as (transport, token):
             with self._span(rpc) as context:
                 headers = _headers(token, context)
                 return await transport.call(rpc, request, headers, timeout or self.timeout)
-        except (errors.TokenError, errors.ConfigError) as error:
-            raise await self._after_refusal(rpc, token, error) from None
 
     async def stream_once(
         self, rpc: Rpc[Request, Reply], request: Request, timeout: float | None = None
     ) -> AsyncGenerator[Reply, None]:
-        transport, token = self._open(), await self._credentials.token()
-        try:
+        async with _Attempt(self, rpc) as (transport, token):
             with self._span(rpc) as context:
                 headers = _headers(token, context)
                 stream = transport.stream(rpc, request, headers, timeout or self.timeout)
-                async with aclosing(stream) as replies:
-                    async for reply in replies:
+                try:
+                    async for reply in parents_own(stream):
                         yield reply
-        except (errors.TokenError, errors.ConfigError) as error:
-            raise await self._after_refusal(rpc, token, error) from None
+                        self.runtime.check_process()
+                finally:
+                    if not self.runtime.is_forked:
+                        await stream.aclose()
 
     async def upload_once(
-        self, rpc: Rpc[Request, Reply], requests: AsyncIterator[Request], timeout: float
+        self, rpc: Rpc[Request, Reply], requests: AsyncGenerator[Request, None], timeout: float
     ) -> Reply:
-        transport, token = self._open(), await self._credentials.token()
-        try:
+        async with _Attempt(self, rpc) as (transport, token):
             with self._span(rpc) as context:
                 return await transport.upload(rpc, requests, _headers(token, context), timeout)
-        except (errors.TokenError, errors.ConfigError) as error:
-            raise await self._after_refusal(rpc, token, error) from None
 
     async def retrying(self, attempt: Callable[[], Awaitable[T]], *, repeatable: bool = True) -> T:
         """Make `attempt` until it succeeds. Unless it is repeatable, only while it never landed."""
@@ -194,12 +229,19 @@ class Connection:
                 raise first_failure.pop()
             return await attempt()
 
-        return await tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception(is_worth_repeating),
-            wait=tenacity.wait_random_exponential(multiplier=0.01, max=0.5),
-            sleep=self.runtime.sleep,
-            before_sleep=_count_retry,
-        )(next_attempt)
+        with self._about_run:
+            try:
+                return await tenacity.AsyncRetrying(
+                    retry=tenacity.retry_if_exception(is_worth_repeating),
+                    wait=tenacity.wait_random_exponential(multiplier=0.01, max=0.5),
+                    sleep=self.runtime.sleep,
+                    before_sleep=_count_retry,
+                )(next_attempt)
+            # These two speak of one attempt, and are not for users.
+            except NotSentError as error:
+                raise errors.UnavailableError(str(error), status=error.status) from None
+            except TokenReplacedError as error:
+                raise errors.TokenError(str(error), status=error.status) from None
 
     async def _after_refusal(
         self, rpc: Rpc[Any, Any], token: str, error: errors.HivedMemoryError
@@ -216,14 +258,57 @@ class Connection:
             return telemetry.rpc_span(rpc.path, self.span_attributes)
         return _NO_SPAN
 
-    def _open(self) -> Transport:
-        self.runtime.check()
-        if transport := self._transport:
-            return transport
+    def _join(self, call: object) -> _Line:
+        """The current line, which stays open until the call leaves it."""
         with self._opening:
-            self.check()
-            self._transport = self._transport or dial(self.endpoint, self._tls, self.runtime)
-            return self._transport
+            if not (line := self._line):
+                self.check()
+                self._lines.add(line := _Line(dial(self.endpoint, self._tls, self.runtime)))
+                self._line = line
+            line.calls.add(call)
+            return line
+
+    async def _leave(self, line: _Line, call: object, *, has_timed_out: bool) -> None:
+        with self._opening:
+            line.calls.discard(call)
+            if has_timed_out and line is self._line:
+                self._line = None
+            is_spent = line is not self._line and not line.calls
+        if is_spent:
+            await self._hang_up(line)
+
+    async def _hang_up(self, line: _Line) -> None:
+        with self._opening:
+            is_open = line in self._lines
+            self._lines.discard(line)
+        if is_open:
+            await line.transport.close()
+
+
+class _Attempt:
+    """What one attempt needs, and what its failure means for the next."""
+
+    def __init__(self, connection: Connection, rpc: Rpc[Any, Any]) -> None:
+        self._connection = connection
+        self._rpc = rpc
+
+    async def __aenter__(self) -> tuple[Transport, str]:
+        connection = self._connection
+        with connection._about_run:
+            connection.runtime.check()  # First: after a fork, any lock may be held for good.
+            self._token = await connection._credentials.token()
+            self._line = connection._join(self)
+        return self._line.transport, self._token
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        connection = self._connection
+        if not connection.runtime.is_forked:
+            has_timed_out = getattr(error, "status", None) == "DEADLINE_EXCEEDED"
+            await connection._leave(self._line, self, has_timed_out=has_timed_out)
+        if isinstance(error, errors.TokenError | errors.ConfigError):
+            with connection._about_run:
+                raise await connection._after_refusal(self._rpc, self._token, error) from None
+        connection._about_run.__exit__(None, error, None)
 
 
 def _headers(token: str, trace_context: dict[str, str]) -> Headers:

@@ -3,10 +3,10 @@
 import asyncio
 import os
 import queue
-import threading
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import suppress
-from functools import partial
+import sys
+from collections.abc import AsyncGenerator, Generator, Iterator
+from contextlib import closing, suppress
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar, TypeAlias
@@ -14,11 +14,13 @@ from urllib.parse import quote
 
 import grpc
 
+from hived_memory.clients import aside
 from hived_memory.clients.endpoint import TLS, Endpoint
+from hived_memory.clients.runtime import iterate_blocking
 from hived_memory.clients.status import NotSentError, translate
 from hived_memory.clients.transport import Headers
 from hived_memory.errors import HivedMemoryError, UnavailableError, UsageError
-from hived_memory.rpcs import Reply, Request, Rpc
+from hived_memory.rpcs import EPISODIC_TAIL, Reply, Request, Rpc
 
 _Option: TypeAlias = tuple[str, int | str]
 
@@ -42,8 +44,21 @@ _ASYNC_FAILURES = (grpc.RpcError, grpc.aio.UsageError, asyncio.CancelledError)
 _UNCONNECTED = ("failed to connect to all addresses", "errors resolving", "DNS resolution failed")
 
 
+@cache
+def prepare_process() -> None:
+    """What gRPC must be told before its first channel or server."""
+    # Its fork handlers can deadlock a busy parent and abort the child, and we refuse calls there.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey and monkey.is_module_patched("threading"):  # Or one call would block every greenlet.
+        from grpc.experimental import gevent
+
+        gevent.init_gevent()
+
+
 def open_channel(api: ModuleType, endpoint: Endpoint, tls: TLS | None, *more: _Option) -> Any:
     """A channel of `grpc` or `grpc.aio`."""
+    prepare_process()
     target, options = f"dns:///{endpoint.address}", [*_OPTIONS, *more]
     if endpoint.scheme == "unix":
         target = f"unix:{quote(endpoint.address)}"
@@ -98,78 +113,82 @@ class _Channel:
 
 
 class BlockingGrpc(_Channel):
+    """Streams run aside. For a plain call that costs too much, so the main thread makes those on
+    a channel that no other thread uses, and that it replaces after an interrupt.
+    """
+
     def __init__(self, endpoint: Endpoint, tls: TLS | None) -> None:
         super().__init__(grpc, endpoint, tls)
+        self._main_channel = self._open()
+        self._main_methods: dict[Rpc[Any, Any], Any] = {}
 
     async def call(
         self, rpc: Rpc[Request, Reply], request: Request, headers: Headers, timeout: float
     ) -> Reply:
+        is_main = aside.can_be_interrupted()
         try:
-            return self._method(rpc)(request, timeout, headers)  # type: ignore[no-any-return]
+            method = self._main_method(rpc) if is_main else self._method(rpc)
+            return method(request, timeout, headers)  # type: ignore[no-any-return]
         except (grpc.RpcError, ValueError) as error:
             raise self._error(error) from None
-        except (KeyboardInterrupt, SystemExit):
-            self._reopen()
+        except BaseException:
+            if is_main:
+                self._replace_main_channel()
             raise
 
     async def stream(
         self, rpc: Rpc[Request, Reply], request: Request, headers: Headers, timeout: float
     ) -> AsyncGenerator[Reply, None]:
-        try:
-            replies = self._method(rpc)(request, timeout, headers)
+        def receive() -> Generator[Reply, None, None]:
             try:
-                for reply in replies:
-                    yield reply
-            finally:
-                replies.cancel()
-        except (grpc.RpcError, ValueError) as error:
-            raise self._error(error) from None
-        except (KeyboardInterrupt, SystemExit):
-            self._reopen()
-            raise
+                call = self._method(rpc)(request, timeout, headers)
+                try:
+                    yield from call
+                finally:
+                    call.cancel()
+            except (grpc.RpcError, ValueError) as error:
+                raise self._error(error) from None
+
+        with closing(aside.iterate(receive(), may_idle=rpc is EPISODIC_TAIL)) as replies:
+            for reply in replies:
+                yield reply
 
     async def upload(
         self,
         rpc: Rpc[Request, Reply],
-        requests: AsyncIterator[Request],
+        requests: AsyncGenerator[Request, None],
         headers: Headers,
         timeout: float,
     ) -> Reply:
-        # grpcio sends from a thread of its own. Feeding that thread from this one overlaps reading
-        # with sending, and keeps the source's errors and callbacks on the caller's stack.
-        pipe: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
-        room = threading.Semaphore(2)
+        def send(messages: Iterator[Request]) -> Reply:
+            started: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
-        def take() -> Request | None:
-            message = pipe.get()
-            room.release()
-            return message
+            def until_broken_off() -> Iterator[Request]:
+                try:
+                    yield from messages
+                except aside.BrokenOffError:
+                    started.get().cancel()
 
-        call = self._method(rpc).future(iter(take, None), timeout, headers)
-        call.add_done_callback(lambda _: room.release())
-        try:
-            async for request in requests:
-                room.acquire()
-                if call.done():
-                    break
-                pipe.put(request)
-            pipe.put(None)
-            return call.result()  # type: ignore[no-any-return]
-        except grpc.RpcError as error:
-            raise self._error(error) from None
-        except (KeyboardInterrupt, SystemExit):
-            self._reopen()
-            raise
-        finally:
-            call.cancel()
-            pipe.put(None)
+            try:
+                started.put(call := self._method(rpc).future(until_broken_off(), timeout, headers))
+                return call.result()  # type: ignore[no-any-return]
+            except (grpc.RpcError, ValueError) as error:
+                raise self._error(error) from None
+
+        return aside.feed(iterate_blocking(requests), send)
 
     async def close(self) -> None:
-        self._channel.close()
+        aside.call(self._channel.close)
+        self._main_channel.close()
 
-    def _reopen(self) -> None:
-        """A signal's exception can leave grpcio's channel lock held, and every stream hanging."""
-        interrupted, self._channel, self._methods = self._channel, self._open(), {}
+    def _main_method(self, rpc: Rpc[Any, Any]) -> Any:
+        if rpc not in self._main_methods:
+            self._main_methods[rpc] = bind(self._main_channel, rpc)
+        return self._main_methods[rpc]
+
+    def _replace_main_channel(self) -> None:
+        """Only this thread can still take the lock that it may have left held, so it closes it."""
+        interrupted, self._main_channel, self._main_methods = self._main_channel, self._open(), {}
         interrupted.close()
 
 
@@ -202,7 +221,7 @@ class AsyncGrpc(_Channel):
     async def upload(
         self,
         rpc: Rpc[Request, Reply],
-        requests: AsyncIterator[Request],
+        requests: AsyncGenerator[Request, None],
         headers: Headers,
         timeout: float,
     ) -> Reply:

@@ -3,8 +3,8 @@
 import ssl
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Generator, Iterator
+from contextlib import aclosing, closing
 from typing import Any
 
 import grpc
@@ -14,11 +14,12 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from hived_memory import errors
+from hived_memory.clients import aside
 from hived_memory.clients.endpoint import TLS, Endpoint
 from hived_memory.clients.runtime import iterate_blocking
 from hived_memory.clients.status import NotSentError, translate
 from hived_memory.clients.transport import Headers
-from hived_memory.rpcs import Reply, Request, Rpc
+from hived_memory.rpcs import EPISODIC_TAIL, Reply, Request, Rpc
 
 _Body = bytes | AsyncGenerator[bytes, None]
 _STATUS_NAMES = {code.value[0]: code.name for code in grpc.StatusCode}
@@ -67,7 +68,7 @@ class _Gateway(ABC):
     async def upload(
         self,
         rpc: Rpc[Request, Reply],
-        requests: AsyncIterator[Request],
+        requests: AsyncGenerator[Request, None],
         headers: Headers,
         timeout: float,
     ) -> Reply:
@@ -163,16 +164,25 @@ class BlockingHttp(_Gateway):
     async def _post(
         self, url: str, body: _Body, headers: Headers, timeout: float
     ) -> AsyncGenerator[tuple[int, bytes], None]:
-        content = body if isinstance(body, bytes) else iterate_blocking(body)
-        with self._client.stream(
-            "POST", url, content=content, headers=headers, timeout=timeout
-        ) as response:
-            for piece in response.iter_bytes():
-                yield response.status_code, piece
-        yield response.status_code, b""
+        def exchange(content: bytes | Iterator[bytes]) -> Generator[tuple[int, bytes], None, None]:
+            with self._client.stream(
+                "POST", url, content=content, headers=headers, timeout=timeout
+            ) as response:
+                for piece in response.iter_bytes():
+                    yield response.status_code, piece
+            yield response.status_code, b""
+
+        if isinstance(body, bytes):
+            may_idle = url.endswith(EPISODIC_TAIL.path)
+            with closing(aside.iterate(exchange(body), may_idle=may_idle)) as pieces:
+                for piece in pieces:
+                    yield piece
+        else:
+            for piece in aside.feed(iterate_blocking(body), lambda sent: list(exchange(sent))):
+                yield piece
 
     async def close(self) -> None:
-        self._client.close()
+        aside.call(self._client.close)
 
 
 class AsyncHttp(_Gateway):

@@ -20,7 +20,8 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Gene
 from contextlib import suppress
 from typing import Any, Protocol, TypeAlias, TypeVar
 
-from hived_memory.errors import HivedMemoryError, UsageError
+from hived_memory.clients.aside import start_thread
+from hived_memory.errors import UsageError
 
 T = TypeVar("T")
 
@@ -28,6 +29,8 @@ Job: TypeAlias = Callable[[], Coroutine[Any, Any, T]]
 
 _END: Any = object()
 _LONGEST_UNCHECKED_WAIT = 0.5
+_holds = contextvars.ContextVar[tuple[object, ...]]("hived_memory_holds", default=())
+"""The turns at a mutex that this task, or one that it works for, is taking."""
 
 
 def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -84,9 +87,16 @@ class Runtime(ABC):
         """The lane of each job that is going on without its caller."""
         self._settled = self.signal()
 
+    @property
+    def is_forked(self) -> bool:
+        return os.getpid() != self._pid
+
     def check(self) -> None:
         """Refuse, rather than hang, where this handle's connection and locks cannot work."""
-        if os.getpid() != self._pid:
+        self.check_process()
+
+    def check_process(self) -> None:
+        if self.is_forked:
             raise UsageError(
                 "this handle was made before a fork; start children with multiprocessing's "
                 "'spawn' method, and open a new handle in each"
@@ -98,19 +108,45 @@ class Runtime(ABC):
         An interrupt unwinds the job, which is then called again, so it must be able to go on from
         wherever it was. A later job of the same `lane` waits for it, and so cannot be overtaken.
         """
-        if self._abandoned and lane is not None:
-            earlier = [each for each, its in self._abandoned.copy().items() if its == lane]
+        return await self._finish(self._in_turn(job, lane) if self._abandoned else job, lane)
 
-            async def in_turn() -> T:
-                await self._settled.until(lambda: self._abandoned.keys().isdisjoint(earlier))
-                return await job()
+    def detach(self, job: Job[object], lane: Hashable = None) -> None:
+        """Run `job` as `finish` would for a caller that has already gone."""
+        self._go_on(self._in_turn(job, lane), lane)
 
-            return await self._finish(in_turn, lane)
-        return await self._finish(job, lane)
+    async def take_turn(self, lane: Hashable) -> None:
+        """Wait for the jobs of this lane that lost their callers."""
+        await self._settled.until(lambda: lane not in self._abandoned.copy().values())
 
     async def settle(self, timeout: float) -> None:
         """Give the jobs that lost their callers this long to end."""
         await self._settled.until(lambda: not self._abandoned, timeout)
+
+    def _in_turn(self, job: Job[T], lane: Hashable) -> Job[T]:
+        earlier = [each for each, its in self._abandoned.copy().items() if its == lane]
+        if lane is None or not earlier:
+            return job
+
+        async def in_turn() -> T:
+            await self._settled.until(lambda: self._abandoned.keys().isdisjoint(earlier))
+            return await job()
+
+        return in_turn
+
+    def _go_on(self, job: Job[object], lane: Hashable) -> None:
+        async def unattended() -> None:
+            try:
+                with suppress(Exception):  # Nobody is left to tell.
+                    await job()
+            finally:
+                self._forget(unattended)
+
+        try:
+            self._abandoned[unattended] = lane
+            self.spawn(unattended, "hived-memory-write")
+        except BaseException:  # A second interrupt must not block the lane for good.
+            self._forget(unattended)
+            raise
 
     def _forget(self, abandoned: object) -> None:
         self._abandoned.pop(abandoned, None)
@@ -156,17 +192,7 @@ class Threads(Runtime):
         except (Exception, GeneratorExit):
             raise
         except BaseException:
-            abandoned = object()
-
-            async def go_on() -> None:
-                try:
-                    with suppress(HivedMemoryError):  # Nobody is left to tell.
-                        await job()
-                finally:
-                    self._forget(abandoned)
-
-            self._abandoned[abandoned] = lane
-            self.spawn(go_on, "hived-memory-write")
+            self._go_on(job, lane)
             raise
 
     def caller(self) -> object:
@@ -179,7 +205,7 @@ class Threads(Runtime):
         return function()
 
     def spawn(self, job: Job[None], name: str) -> None:
-        threading.Thread(target=lambda: run_blocking(job()), name=name, daemon=True).start()
+        start_thread(lambda: run_blocking(job()), name)
 
     def mutex(self) -> Mutex:
         return _ThreadMutex()
@@ -257,15 +283,27 @@ class Tasks(Runtime):
             )
 
     async def _finish(self, job: Job[T], lane: Hashable) -> T:
-        task = asyncio.create_task(job())
-        try:
-            return await asyncio.shield(task)
-        except asyncio.CancelledError:
+        async def report() -> None:
+            try:
+                result = await job()
+            except Exception as error:
+                if not waiter.done():
+                    waiter.set_exception(error)
+            else:
+                if not waiter.done():
+                    waiter.set_result(result)
+            finally:
+                self._tasks.discard(task)
+                waiter.cancel()  # Still open only if the loop, shutting down, cancelled the job.
+
+        def abandon() -> None:
             self._abandoned[task] = lane
             task.add_done_callback(self._forget)
-            # Reading the exception keeps asyncio from logging it: nobody is left to tell.
-            task.add_done_callback(lambda _: task.cancelled() or task.exception())
-            raise
+
+        waiter: _Waiter[T] = _Waiter()
+        waiter.on_cancel = abandon
+        self._tasks.add(task := asyncio.create_task(report()))
+        return await waiter
 
     def caller(self) -> object:
         return asyncio.current_task()
@@ -303,20 +341,37 @@ class Tasks(Runtime):
         return await self.finish(job)
 
 
+class _Waiter(asyncio.Future[T]):
+    """Unlike `asyncio.shield`, it tells of a cancel before any other task can start a write.
+
+    It also wakes its caller one turn of the loop sooner.
+    """
+
+    on_cancel: Callable[[], None]
+
+    def cancel(self, msg: Any = None) -> bool:
+        if not self.done():
+            self.on_cancel()
+        return super().cancel(msg)
+
+
 class _TaskMutex:
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
-        self._owner: object = None
+        self._turn: object = None
 
     async def holding(self, job: Job[T]) -> T:
-        if self._owner is asyncio.current_task():
+        if self._turn in _holds.get():
             raise reentered()
         async with self._lock:
+            self._turn = object()
+            outer = _holds.set((*_holds.get(), self._turn))
             try:
-                self._owner = asyncio.current_task()
                 return await job()
             finally:
-                self._owner = None
+                self._turn = None
+                with suppress(ValueError):  # Collected unfinished, in some other context.
+                    _holds.reset(outer)
 
 
 class _TaskSignal:
@@ -359,23 +414,28 @@ class Worker:
         self._step: Callable[[], Awaitable[bool]] | None = step
         self._name = name
         self._signal = runtime.signal()
-        self._mutex = threading.Lock()
+        self._mutex = threading.RLock()  # A signal handler may wake us from inside `wake`.
         self._running = self._woken = False
 
     def wake(self) -> None:
         with self._mutex:
             self._woken = True
-            start, self._running = not self._running, True
-        if start:
-            self._runtime.spawn(self._run, self._name)
-        else:
+            is_running = self._running
+        if is_running:
             self._signal.notify()
+        else:
+            self._runtime.spawn(self._run, self._name)
 
     def stop(self) -> None:
         self._step = None  # Its owner holds us, and the cycle would last until a full collection.
         self._signal.notify()
 
     async def _run(self) -> None:
+        # Claimed here and not in `wake`, which may be interrupted before it has started anything.
+        with self._mutex:
+            if self._running:
+                return
+            self._running = True
         try:
             while self._take_wake_up():
                 while (step := self._step) and await step():

@@ -1,6 +1,6 @@
 """What a transport does: one attempt at one RPC, with a deadline, raising only our errors."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
 from typing import Protocol, TypeAlias
 
 from hived_memory.rpcs import Reply, Request, Rpc
@@ -21,7 +21,7 @@ class Transport(Protocol):
     async def upload(
         self,
         rpc: Rpc[Request, Reply],
-        requests: AsyncIterator[Request],
+        requests: AsyncGenerator[Request, None],
         headers: Headers,
         timeout: float,
     ) -> Reply:
