@@ -38,6 +38,14 @@ class KVClient(NamedTuple):
         )
         return (await self.connection.call(rpcs.KV_PUT, request)).version
 
+    async def read_clock(self, key: str) -> float:
+        """The server's time in seconds, which only the expiry of a fresh write gives away."""
+        request = kv.PutRequest(
+            namespace=self.namespace, key=key, value=b"1", ttl=timedelta(seconds=1)
+        )
+        reply = await self.connection.call(rpcs.KV_PUT, request)
+        return reply.expires_at.ToMicroseconds() / 1e6 - 1
+
     async def create_once(self, key: str, value: bytes, metadata: Mapping[str, str]) -> None:
         """A create-only write that is never sent twice."""
         request = kv.PutRequest(

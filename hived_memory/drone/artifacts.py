@@ -41,7 +41,10 @@ class AsyncArtifacts:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._scope = context.scope
-        self._client = ArtifactClient(context.connection, context.namespace("artifact"))
+        self._runtime = context.connection.runtime
+        self._about = context.connection.about
+        with self._about():
+            self._client = ArtifactClient(context.connection, context.namespace("artifact"))
 
     async def put(
         self,
@@ -54,20 +57,28 @@ class AsyncArtifacts:
         """Store bytes, a binary file from its position on, or the file at a `Path`.
 
         An upload that fails, or whose file changes meanwhile, leaves the old artifact as it was.
+        A cancelled one is broken off, unless all of it has been sent.
         """
-        self._context.check_writable()
-        id = self._scope.artifact_id(name)
-        metadata = self._stamps(name, id, content_type)
-        with ExitStack() as files:
+        with self._about(name), ExitStack() as files:
+            self._context.check_writable()
+            id = self._scope.artifact_id(name)
+            metadata = self._stamps(name, id, content_type)
             upload = transfer.Upload(source, files, self._context.connection, progress)
             await upload.measure()
-            ref = await self._client.put(
-                id,
-                upload.chunks,
-                metadata | upload.stamps,
-                size=upload.size,
-                content_type=content_type,
-            )
+
+            async def send() -> wire.ArtifactRef:
+                try:
+                    return await self._client.put(
+                        id,
+                        upload.chunks,
+                        metadata | upload.stamps,
+                        size=upload.size,
+                        content_type=content_type,
+                    )
+                finally:
+                    upload.let_go()
+
+            ref = await self._runtime.finish(send, id)
         created_at = ref.created_at.ToDatetime(UTC)
         return ArtifactInfo(
             name, upload.size, content_type, upload.digest, created_at, self._context.author
@@ -82,9 +93,10 @@ class AsyncArtifacts:
         progress: Progress | None = None,
     ) -> bytes:
         """The artifact's bytes, or a range of them. Only a whole one can be checked."""
-        pieces = await self._download(name, offset, length, progress)
-        async with aclosing(pieces):
-            return b"".join([piece async for piece in pieces])
+        with self._about(name):
+            pieces = await self._download(name, offset, length, progress)
+            async with aclosing(pieces):
+                return b"".join([piece async for piece in pieces])
 
     @asynccontextmanager
     async def open(
@@ -97,27 +109,38 @@ class AsyncArtifacts:
     ) -> AsyncIterator[AsyncArtifactReader]:
         """Stream what `get` would return. Damage raises DataLossError before the last bytes."""
         async with aclosing(await self._download(name, offset, length, progress)) as pieces:
-            yield AsyncArtifactReader(pieces)
+            yield AsyncArtifactReader(transfer.Download(pieces, self._about(name)))
 
     async def stat(self, name: str) -> ArtifactInfo | None:
-        meta = await self._client.stat(self._scope.artifact_id(name)) or await self._foreign(name)
-        return self._info(meta) if meta else None
+        with self._about(name):
+            meta = await self._client.stat(self._scope.artifact_id(name)) or await self._foreign(
+                name
+            )
+            return self._info(meta) if meta else None
 
     async def list(self, prefix: str = "") -> builtins.list[ArtifactInfo]:
         """Every artifact whose name starts with `prefix`, by name."""
-        infos = [self._info(meta) async for meta in self._client.list(self._scope.artifact_prefix)]
+        with self._about():
+            infos = [
+                self._info(meta) async for meta in self._client.list(self._scope.artifact_prefix)
+            ]
         return sorted(
             (each for each in infos if each.name.startswith(prefix)), key=lambda i: i.name
         )
 
     async def delete(self, name: str) -> bool:
         """Whether the artifact existed."""
-        self._context.check_writable()
-        existed = await self._client.delete(self._scope.artifact_id(name))
-        foreign = await self._foreign(name)
-        if foreign:
-            await self._client.delete(foreign.id)
-        return existed or foreign is not None
+
+        async def delete(id: str) -> bool:
+            existed = await self._client.delete(id)
+            if foreign := await self._foreign(name):
+                await self._client.delete(foreign.id)
+            return existed or foreign is not None
+
+        with self._about(name):
+            self._context.check_writable()
+            id = self._scope.artifact_id(name)
+            return await self._runtime.finish(partial(delete, id), id)
 
     async def _foreign(self, name: str) -> wire.ArtifactMeta | None:
         """An artifact that another mindD client stored as the scope's prefix and this name."""
@@ -128,18 +151,23 @@ class AsyncArtifacts:
     async def _download(
         self, name: str, offset: int, length: int | None, progress: Progress | None
     ) -> AsyncGenerator[bytes, None]:
-        if not all(type(value) is int and 0 <= value < 2**62 for value in (offset, length or 0)):
-            raise errors.InvalidInputError("offset and length must be integers from 0 up")
-        # To mindD a length of 0 means all of it.
-        get = partial(self._client.get, offset=offset, length=0 if length is None else length or 1)
-        try:
-            meta, pieces = await get(self._scope.artifact_id(name))
-        except errors.NotFoundError:
-            if not (foreign := await self._foreign(name)):
-                message = f"there is no artifact {name[:200]!r}"
-                raise errors.NotFoundError(message, status="NOT_FOUND") from None
-            meta, pieces = await get(foreign.id)
-        return transfer.checked(meta, pieces, offset, length, progress)
+        with self._about(name):
+            if not all(
+                type(value) is int and 0 <= value < 2**62 for value in (offset, length or 0)
+            ):
+                raise errors.InvalidInputError("offset and length must be integers from 0 up")
+            # To mindD a length of 0 means all of it.
+            get = partial(
+                self._client.get, offset=offset, length=0 if length is None else length or 1
+            )
+            try:
+                meta, pieces = await get(self._scope.artifact_id(name))
+            except errors.NotFoundError:
+                if not (foreign := await self._foreign(name)):
+                    message = f"there is no artifact {name[:200]!r}"
+                    raise errors.NotFoundError(message, status="NOT_FOUND") from None
+                meta, pieces = await get(foreign.id)
+            return transfer.checked(meta, pieces, offset, length, progress)
 
     def _stamps(self, name: str, id: str, content_type: str) -> dict[str, str]:
         if not (isinstance(content_type, str) and content_type.isascii()) or not (
@@ -190,4 +218,5 @@ class Artifacts(Blocking[AsyncArtifacts]):
     ) -> io.BufferedReader:
         """Stream what `get` would return. Damage raises DataLossError before the last bytes."""
         pieces = run_blocking(self._core._download(name, offset, length, progress))
-        return io.BufferedReader(RawArtifactReader(pieces))
+        download = transfer.Download(pieces, self._core._about(name))
+        return io.BufferedReader(RawArtifactReader(download))

@@ -42,7 +42,9 @@ class RunCredentials:
         ) or grant.claims.blocks != self.grant.claims.blocks:
             raise InvalidInputError(
                 f"this handle is for attempt {old.attempt} of Run {old.uid!r}, and the new token "
-                "is for another Run, attempt or set of namespaces; open a new handle with it"
+                "is for another Run, attempt or set of namespaces; open a new handle with it",
+                run=old.uid,
+                attempt=old.attempt,
             )
         self._adopt(grant)
 

@@ -2,18 +2,23 @@
 
 import math
 import uuid
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from decimal import Decimal
-from typing import Literal, TypeAlias
+from functools import partial
+from typing import Literal, TypeAlias, TypeVar
 
 from hived_memory import mapping
 from hived_memory._wire import semantic as wire
+from hived_memory.clients.runtime import Job
 from hived_memory.clients.semantic import SemanticClient
 from hived_memory.drone.blocking import Blocking, blocking
 from hived_memory.drone.context import Context
 from hived_memory.errors import InvalidInputError, LimitError
 from hived_memory.types import Author
+
+T = TypeVar("T")
 
 MAX_RECORD_BYTES = 3 * 1024 * 1024
 MAX_HITS = 1000
@@ -66,7 +71,10 @@ class AsyncKnowledge:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._scope = context.scope
-        self._client = SemanticClient(context.connection, context.namespace("semantic"))
+        self._runtime = context.connection.runtime
+        self._about = context.connection.about
+        with self._about():
+            self._client = SemanticClient(context.connection, context.namespace("semantic"))
 
     async def add(
         self,
@@ -81,18 +89,26 @@ class AsyncKnowledge:
         document = Document(
             text, id=id, metadata=metadata or {}, vector=vector, supersedes=supersedes
         )
-        return (await self.add_many([document]))[0]
+        with self._about(id):
+            return (await self.add_many([document]))[0]
 
     async def add_many(self, documents: Iterable[Document | str]) -> list[str]:
         """Add documents in batches, and return their ids. All are checked before any is sent."""
-        self._context.check_writable()
-        if isinstance(documents, str):
-            raise InvalidInputError("add_many takes a list of documents; use add for one")
-        given = [each if isinstance(each, Document) else Document(each) for each in documents]
-        ids = [str(uuid.uuid4()) if each.id is None else each.id for each in given]
-        for batch in list(_batches(map(self._record, ids, given))):
-            await self._client.upsert(batch)
-        return ids
+        with self._about():
+            self._context.check_writable()
+            if isinstance(documents, str):
+                raise InvalidInputError("add_many takes a list of documents; use add for one")
+            given = [each if isinstance(each, Document) else Document(each) for each in documents]
+            ids = [str(uuid.uuid4()) if each.id is None else each.id for each in given]
+            batches = deque(_batches(map(self._record, ids, given)))
+
+            async def send() -> None:
+                while batches:
+                    await self._client.upsert(batches[0])
+                    batches.popleft()
+
+            await self._write(send)
+            return ids
 
     async def search(
         self,
@@ -107,49 +123,61 @@ class AsyncKnowledge:
 
         `where` tests metadata: `{"lang": "en", "tag": ["a", "b"], "year": {">=": 2020}}`.
         """
-        mode = mode or ("hybrid" if vector is None else "dense")
-        if mode not in _MODES:
-            raise InvalidInputError(f"mode must be one of {', '.join(_MODES)}, not {mode!r:.40}")
-        if bool(query) == (vector is not None) or (vector is not None and mode != "dense"):
-            raise InvalidInputError("search for a query, or in dense mode for a vector instead")
-        if type(top_k) is not int or not 1 <= top_k <= MAX_HITS:
-            raise LimitError(f"top_k must be from 1 to {MAX_HITS:,}, not {top_k!r:.40}")
-        hits = await self._client.search(
-            text=mapping.check_text(query, "the query"),
-            vector=_check_vector(vector),
-            mode=_MODES[mode],
-            top_k=top_k,
-            filter={mapping.SCOPE_STAMP: self._scope.mark},
-            predicates=[test for item in (where or {}).items() for test in _predicates(*item)],
-            candidates=top_k if mode == "hybrid" and top_k > 50 else 0,
-        )
-        # Without the guard a stamp can be forged, so the id has the last word.
-        prefix = self._scope.knowledge_prefix
-        return [_hit(hit, prefix) for hit in hits if hit.record.id.startswith(prefix)]
+        with self._about():
+            mode = mode or ("hybrid" if vector is None else "dense")
+            if mode not in _MODES:
+                raise InvalidInputError(
+                    f"mode must be one of {', '.join(_MODES)}, not {mode!r:.40}"
+                )
+            if bool(query) == (vector is not None) or (vector is not None and mode != "dense"):
+                raise InvalidInputError("search for a query, or in dense mode for a vector instead")
+            if type(top_k) is not int or not 1 <= top_k <= MAX_HITS:
+                raise LimitError(f"top_k must be from 1 to {MAX_HITS:,}, not {top_k!r:.40}")
+            hits = await self._client.search(
+                text=mapping.check_text(query, "the query"),
+                vector=_check_vector(vector),
+                mode=_MODES[mode],
+                top_k=top_k,
+                filter={mapping.SCOPE_STAMP: self._scope.mark},
+                predicates=[test for item in (where or {}).items() for test in _predicates(*item)],
+                candidates=top_k if mode == "hybrid" and top_k > 50 else 0,
+            )
+            # Without the guard a stamp can be forged, so the id has the last word.
+            prefix = self._scope.knowledge_prefix
+            return [_hit(hit, prefix) for hit in hits if hit.record.id.startswith(prefix)]
 
     async def delete(self, id: str) -> bool:
         """Erase a record, and say whether it existed."""
-        self._context.check_writable()
-        return await self._client.delete(self._scope.knowledge_id(id))
+        with self._about(id):
+            self._context.check_writable()
+            return await self._write(partial(self._client.delete, self._scope.knowledge_id(id)))
+
+    async def _write(self, job: Job[T]) -> T:
+        """One lane for the scope, because a write can name many records."""
+        return await self._runtime.finish(job, self._scope.knowledge_prefix)
 
     def _record(self, id: str, document: Document) -> wire.Record:
-        if not mapping.check_text(document.text, "a document's text") and document.vector is None:
-            raise InvalidInputError("a document needs text or a vector")
-        for key, value in document.metadata.items():
-            _check_key(key)
-            mapping.check_text(value, f"the metadata value for {key[:40]!r}")
-        stored = self._scope.knowledge_id(id)
-        name = mapping.name_stamp(id, stored, self._scope.knowledge_prefix)
-        replaced = document.supersedes
-        return wire.Record(
-            id=stored,
-            content=document.text,
-            vector=_check_vector(document.vector),
-            metadata={**document.metadata, **self._context.stamps, **name},
-            supersedes=map(
-                self._scope.knowledge_id, [replaced] if isinstance(replaced, str) else replaced
-            ),
-        )
+        with self._about(document.id):
+            if (
+                not mapping.check_text(document.text, "a document's text")
+                and document.vector is None
+            ):
+                raise InvalidInputError("a document needs text or a vector")
+            for key, value in document.metadata.items():
+                _check_key(key)
+                mapping.check_text(value, f"the metadata value for {key[:40]!r}")
+            stored = self._scope.knowledge_id(id)
+            name = mapping.name_stamp(id, stored, self._scope.knowledge_prefix)
+            replaced = document.supersedes
+            return wire.Record(
+                id=stored,
+                content=document.text,
+                vector=_check_vector(document.vector),
+                metadata={**document.metadata, **self._context.stamps, **name},
+                supersedes=map(
+                    self._scope.knowledge_id, [replaced] if isinstance(replaced, str) else replaced
+                ),
+            )
 
 
 class Knowledge(Blocking[AsyncKnowledge]):

@@ -8,17 +8,23 @@ import hashlib
 import io
 import os
 from collections.abc import AsyncGenerator, Callable
-from contextlib import ExitStack, aclosing
+from contextlib import AbstractContextManager, ExitStack, aclosing
 from pathlib import Path
-from typing import IO, Any, Self, TypeAlias, TypeVar
+from typing import IO, Any, NoReturn, Self, TypeAlias, TypeVar
 
 from xxhash import xxh3_128
 
 from hived_memory._wire import artifact as wire
 from hived_memory.clients.artifact import SIZE_STAMP, size_of
 from hived_memory.clients.connection import Connection
-from hived_memory.clients.runtime import iterate_blocking
-from hived_memory.errors import ConflictError, DataLossError, InvalidInputError
+from hived_memory.clients.runtime import run_blocking
+from hived_memory.errors import (
+    ConflictError,
+    DataLossError,
+    HivedMemoryError,
+    InvalidInputError,
+    UsageError,
+)
 
 T = TypeVar("T")
 
@@ -56,6 +62,12 @@ class Upload:
         self._progress = progress
         self._start = self.size = 0
         self.digest = ""
+        self._is_ours = True
+        files.callback(self.let_go)
+
+    def let_go(self) -> None:
+        """The source is the caller's again, so an upload that has more to read breaks off."""
+        self._is_ours = False
 
     @property
     def stamps(self) -> dict[str, str]:
@@ -86,6 +98,7 @@ class Upload:
         self.digest = digest.hexdigest()
 
     async def chunks(self) -> AsyncGenerator[bytes, None]:
+        self._check_ours()
         self._file.seek(self._start)
         sent, digest = 0, xxh3_128()
         # A small artifact still goes in several chunks, so that sending and storing overlap.
@@ -95,10 +108,15 @@ class Upload:
             if (sent := sent + len(chunk)) > self.size:
                 break
             yield chunk
+            self._check_ours()
             if self._progress:
                 self._progress(sent, self.size)
         if digest.hexdigest() != self.digest:
             raise ConflictError("the file changed during the upload, so nothing was stored")
+
+    def _check_ours(self) -> None:
+        if not self._is_ours:
+            raise UsageError("the upload was cancelled")
 
     async def _run(self, read: Callable[[], T]) -> T:
         return read() if self._bytes is not None else await self._runtime.offload(read)
@@ -111,7 +129,10 @@ async def checked(
     length: int | None,
     progress: Progress | None,
 ) -> AsyncGenerator[bytes, None]:
-    """The pieces of a download. The last is held back until all are known to be right."""
+    """The pieces of a download. The last is held back until all are known to be right.
+
+    Only then comes an empty piece, which marks the true end.
+    """
     size = size_of(meta)
     total = max(size - offset, 0) if length is None else min(max(size - offset, 0), length)
     ours = meta.metadata.get(DIGEST_STAMP)
@@ -120,6 +141,7 @@ async def checked(
     received, held = 0, b""
     async with aclosing(pieces):
         if length == 0:
+            yield b""
             return
         async for piece in pieces:
             if held:
@@ -137,18 +159,56 @@ async def checked(
         )
     if held:
         yield held
+    yield b""
+
+
+class Download:
+    """Checked pieces. A generator that has failed just ends, which must never pass for the end."""
+
+    def __init__(
+        self, pieces: AsyncGenerator[bytes, None], about: AbstractContextManager[None]
+    ) -> None:
+        self._pieces = pieces
+        self._about = about
+        self._is_whole = False
+        self._failure: HivedMemoryError | None = None
+
+    async def next_piece(self) -> bytes:
+        """Empty at the end."""
+        if self._is_whole:
+            return b""
+        with self._about:
+            try:
+                piece = await anext(self._pieces, None)
+            except HivedMemoryError as error:
+                self._failure = error
+                raise
+        if piece is None:
+            self.refuse()
+        self._is_whole = not piece
+        return piece
+
+    def refuse(self) -> NoReturn:
+        with self._about:
+            raise self._failure or UsageError(
+                "an earlier read was broken off, or the artifact was closed; open it again, with "
+                "offset= to go on from where you were"
+            )
+
+    async def close(self) -> None:
+        await self._pieces.aclose()
 
 
 class AsyncArtifactReader:
     """An artifact as it arrives: `await read(n)`, or `async for` over its pieces."""
 
-    def __init__(self, pieces: AsyncGenerator[bytes, None]) -> None:
-        self._pieces = pieces
+    def __init__(self, download: Download) -> None:
+        self._next_piece = download.next_piece
         self._buffer = bytearray()
 
     async def read(self, size: int = -1) -> bytes:
         """Up to `size` bytes, fewer only at the end. By default, all that are left."""
-        while (size < 0 or len(self._buffer) < size) and (piece := await anext(self._pieces, b"")):
+        while (size < 0 or len(self._buffer) < size) and (piece := await self._next_piece()):
             self._buffer += piece
         size = len(self._buffer) if size < 0 else size
         taken = bytes(self._buffer[:size])
@@ -159,28 +219,45 @@ class AsyncArtifactReader:
         return self
 
     async def __anext__(self) -> bytes:
-        return await self.read(len(self._buffer)) or await anext(self._pieces)
+        if piece := await self.read(len(self._buffer)) or await self._next_piece():
+            return piece
+        raise StopAsyncIteration
 
 
 class RawArtifactReader(io.RawIOBase):
-    def __init__(self, pieces: AsyncGenerator[bytes, None]) -> None:
-        self._pieces = iterate_blocking(pieces)
+    def __init__(self, download: Download) -> None:
+        self._download = download
         self._rest = memoryview(b"")
+        self._is_reading = False
+        """Stays set after a read that raised, since that drops bytes wherever it strikes."""
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        self._rest = self._rest or memoryview(next(self._pieces, b""))
+        self._start_reading()
+        self._rest = self._rest or memoryview(self._next_piece())
         size = min(len(buffer), len(self._rest))
         buffer[:size] = self._rest[:size]
         self._rest = self._rest[size:]
+        self._is_reading = False
         return size
 
     def readall(self) -> bytes:
-        rest, self._rest = self._rest, memoryview(b"")
-        return b"".join([rest, *self._pieces])
+        self._start_reading()
+        whole = b"".join([self._rest, *iter(self._next_piece, b"")])
+        self._rest = memoryview(b"")
+        self._is_reading = False
+        return whole
 
     def close(self) -> None:
-        self._pieces.close()
+        run_blocking(self._download.close())
         super().close()
+
+    def _start_reading(self) -> None:
+        if self._is_reading:
+            self._download.refuse()
+        self._is_reading = True
+
+    def _next_piece(self) -> bytes:
+        return run_blocking(self._download.next_piece())

@@ -89,7 +89,7 @@ def test_bad_input_is_refused_by_name(memory):
         (lambda: memory.kv.put("", b"v"), InvalidInputError, "key must be a non-empty"),
         (lambda: memory.kv.get("a\0b"), InvalidInputError, "key holds NUL"),
         (lambda: memory.kv.get("\ud800"), InvalidInputError, "lone surrogate"),
-        (lambda: memory.kv.put("k", "text"), InvalidInputError, "must be bytes"),
+        (lambda: memory.kv.put("k", [print]), InvalidInputError, r"value\[0\]"),
         (lambda: memory.kv.put("k", b"v", ttl=0), InvalidInputError, "ttl"),
         (lambda: memory.kv.put("k", b"v", if_version=-1), InvalidInputError, "if_version"),
         (lambda: memory.kv.get_many("key"), InvalidInputError, "list of keys"),
