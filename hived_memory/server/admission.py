@@ -56,6 +56,13 @@ class Admission:
                 self._taken[seat] = left
 
 
+def out_of_threads() -> StatusError:
+    return StatusError(
+        StatusCode.RESOURCE_EXHAUSTED,
+        "the server cannot start another thread; try again, or raise its limit on processes",
+    )
+
+
 def _too_many(how_many: str, rpc: rpcs.Rpc[Any, Any] | None) -> StatusError:
     calls = f"{rpc.name} calls" if rpc else "calls"
     return StatusError(

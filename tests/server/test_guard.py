@@ -181,8 +181,15 @@ def test_it_serves_only_while_tenants_are_apart(lab):
     eventually(lambda: is_healthy(a))
 
     replaced(mindd, tenant_isolation=False)
+
+    def is_refused_for_pooling():
+        try:
+            a.get("run/a/x")
+        except grpc.RpcError as error:
+            return "tenant_isolation" in error.details()
+
+    eventually(is_refused_for_pooling)
     eventually(lambda: not is_healthy(a))
-    assert "tenant_isolation" in refusal(a.get, "run/a/x")
 
 
 def test_a_probe_that_cannot_tell_keeps_the_last_verdict(lab):

@@ -1,8 +1,9 @@
 """Passes a call on to mindD, with its deadline and its cancellation, and never a second time."""
 
-import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import grpc
@@ -10,30 +11,24 @@ from grpc import StatusCode
 
 from hived_memory import rpcs
 from hived_memory._wire import artifact
-from hived_memory.clients.endpoint import TLS, Endpoint
-from hived_memory.clients.grpc_transport import bind, open_channel
+from hived_memory.server.admission import out_of_threads
 from hived_memory.server.call import Call, StatusError
 from hived_memory.server.guard.tenancy import OWN_TOKEN_REFUSED
+from hived_memory.server.guard.upstream import Link, Upstream
 
 _Metadata: TypeAlias = list[tuple[str, str]]
 
-_WATCH_SECONDS = 3  # An open stream holds up mindD's own shutdown, so each is kept short.
+_LEAST_SILENCE = 0.1
+"""A deadline that is shorter says nothing about the connection."""
+_DEADLINE_SLACK = 0.05
 _CHUNK_BYTES = 512 * 1024
 _TRACE_HEADERS = ("traceparent", "tracestate")
-_OPTIONS = ("grpc.enable_http_proxy", 0), ("grpc.lb_policy_name", "round_robin")
 
 
 class Forwarder:
-    def __init__(self, endpoint: Endpoint, tls: TLS | None, on_outage: Callable[[], None]) -> None:
-        self._channel = open_channel(grpc, endpoint, tls, *_OPTIONS)
+    def __init__(self, upstream: Upstream, on_outage: Callable[[], None]) -> None:
+        self._upstream = upstream
         self._on_outage = on_outage
-        self._methods = {rpc: self._method(rpc) for rpc in rpcs.ALL}
-        self._closing = threading.Event()
-        threading.Thread(target=self._watch_until_closed, name="upstream", daemon=True).start()
-
-    def close(self) -> None:
-        self._closing.set()
-        self._channel.close()
 
     def forward(self, call: Call, request: Any, token: str) -> Any:
         metadata = [(rpcs.TOKEN_HEADER, token)]
@@ -45,53 +40,35 @@ class Forwarder:
             return self._stream(call, request, metadata)
         if call.rpc.uploads:
             return self._upload(call, request, metadata)
-        return self._result(self._start(call, request, metadata))
-
-    def _watch_until_closed(self) -> None:
-        """Keeps a health stream open, which breaks when mindD restarts.
-
-        It is also worth a fifth of a call's time: while a channel has no call open, grpcio starts
-        a thread for each one that can be cancelled.
-        """
-        watch: Any = self._channel.unary_stream("/grpc.health.v1.Health/Watch")
-        while not self._closing.is_set():
-            try:
-                for _ in watch(b"", _WATCH_SECONDS):
-                    pass
-            except grpc.RpcError as error:
-                if error.code() is StatusCode.DEADLINE_EXCEEDED:
-                    continue
-                if error.code() is StatusCode.UNAVAILABLE:
-                    self._on_outage()
-            except ValueError:  # The channel was closed between two streams.
-                return
-            self._closing.wait(0.5)
-
-    def _method(self, rpc: rpcs.Rpc[Any, Any]) -> Any:
-        method = bind(self._channel, rpc)
-        return method if rpc.streams else method.future
-
-    def _start(self, call: Call, request: Any, metadata: _Metadata) -> Any:
-        upstream = self._methods[call.rpc](request, call.time_remaining(), metadata)
-        call.on_end(upstream.cancel)
-        return upstream
-
-    def _result(self, upstream: Any) -> Any:
-        try:
+        with self._forwarded(call, request, metadata) as (_, upstream):
             return upstream.result()
-        except grpc.FutureCancelledError:
-            raise StatusError(StatusCode.CANCELLED, "context canceled") from None
-        except grpc.RpcError as error:
-            raise self._status_of(error) from None
+
+    @contextmanager
+    def _forwarded(
+        self, call: Call, request: Any, metadata: _Metadata
+    ) -> Iterator[tuple[Link, Any]]:
+        """The call to mindD. Its failures leave as statuses, and tell of the link."""
+        ticket = object()
+        link, started = self._upstream.join(ticket), time.monotonic()
+        try:
+            upstream = _start(link, call, request, metadata)
+            yield link, upstream
+            link.heard_at = time.monotonic()
+        except (grpc.RpcError, grpc.FutureCancelledError) as error:
+            if link.heard_at < started < time.monotonic() - _LEAST_SILENCE and _is_overdue(call):
+                self._upstream.replace(link)
+            raise self._status_of(error, link) from None
+        finally:
+            link.calls.discard(ticket)
 
     def _stream(self, call: Call, request: Any, metadata: _Metadata) -> Iterator[Any]:
-        upstream = self._start(call, request, metadata)
-        try:
-            yield from upstream
-        except grpc.RpcError as error:
-            raise self._status_of(error) from None
-        finally:
-            upstream.cancel()
+        with self._forwarded(call, request, metadata) as (link, upstream):
+            try:
+                for reply in upstream:
+                    link.heard_at = time.monotonic()
+                    yield reply
+            finally:
+                upstream.cancel()
 
     def _upload(self, call: Call, messages: Iterator[Any], metadata: _Metadata) -> Any:
         started: Future[Any] = Future()
@@ -105,20 +82,49 @@ class Forwarder:
                 failures.append(error)
                 started.result().cancel()
 
-        started.set_result(self._start(call, relay(), metadata))
         try:
-            return self._result(started.result())
+            with self._forwarded(call, relay(), metadata) as (_, upstream):
+                started.set_result(upstream)
+                return upstream.result()
         except StatusError as error:
             raise failures[0] if failures else error from None
 
-    def _status_of(self, error: Any) -> StatusError:
-        code = error.code()
+    def _status_of(self, error: Any, link: Link) -> StatusError:
+        if isinstance(error, grpc.FutureCancelledError):
+            return StatusError(StatusCode.CANCELLED, "context canceled")
+        code = StatusCode.UNAVAILABLE if link.is_closed else error.code()
         if code is StatusCode.UNAUTHENTICATED:  # A fresh token would not help the caller.
             return StatusError(StatusCode.UNAVAILABLE, f"guard: {OWN_TOKEN_REFUSED}")
         if code is StatusCode.UNAVAILABLE:
             self._on_outage()  # What comes back may be configured differently.
-            return StatusError(code, "guard: mindD is unavailable; the guard's log says why")
+            return _unavailable()
         return StatusError(code, error.details() or "")
+
+
+def _start(link: Link, call: Call, request: Any, metadata: _Metadata) -> Any:
+    if link.is_stuck:
+        raise out_of_threads()
+    try:
+        upstream = link.methods[call.rpc](request, call.time_remaining(), metadata)
+    except ValueError:  # The link has just been closed.
+        raise _unavailable() from None
+    except RuntimeError:  # No thread could start, but the request may have left.
+        link.is_stuck = True
+        raise StatusError(StatusCode.UNAVAILABLE, out_of_threads().message) from None
+    call.on_end(upstream.cancel)
+    return upstream
+
+
+def _is_overdue(call: Call) -> bool:
+    """The caller's own cancel, at its deadline, can arrive before ours has passed."""
+    left = call.time_remaining()
+    return left is not None and left < _DEADLINE_SLACK
+
+
+def _unavailable() -> StatusError:
+    return StatusError(
+        StatusCode.UNAVAILABLE, "guard: mindD is unavailable; the guard's log says why"
+    )
 
 
 def _in_larger_chunks(replies: Iterator[artifact.GetResponse]) -> Iterator[artifact.GetResponse]:

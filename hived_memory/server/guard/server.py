@@ -13,6 +13,7 @@ from hived_memory.server.config import Config
 from hived_memory.server.guard.credentials import Credentials
 from hived_memory.server.guard.forwarder import Forwarder
 from hived_memory.server.guard.tenancy import TenancyWatch
+from hived_memory.server.guard.upstream import Upstream
 from hived_memory.tokens import DEVELOPMENT_PUBLIC_KEY, SigningKey
 
 
@@ -56,8 +57,9 @@ class Guard(Server):
             self._probe, self._upstream.probe_interval, self.log, self._grpc.set_serving
         )
         running.callback(tenancy.close)
-        forwarder = Forwarder(self._mindd, self._tls, on_outage=tenancy.probe_soon)
-        running.callback(forwarder.close)
+        upstream = Upstream(self._mindd, self._tls, tenancy.set_reachable)
+        running.callback(upstream.close)
+        forwarder = Forwarder(upstream, on_outage=tenancy.probe_soon)
 
         def forward(call: Call, request: Any) -> Any:
             tenancy.check()

@@ -20,7 +20,10 @@ _FIRST_PROBE_SECONDS = 5
 
 
 class TenancyWatch:
-    """Probes in the background. Only a clear answer changes what it believes."""
+    """Probes in the background. Only a clear answer changes what it believes.
+
+    The guard is SERVING while that is good and mindD can be reached.
+    """
 
     def __init__(
         self,
@@ -35,6 +38,8 @@ class TenancyWatch:
         self._set_serving = set_serving
         self._problem: str | None = _UNKNOWN
         self._has_verdict = False
+        self._is_reachable = True
+        self._announcing = threading.Lock()
         self._last_logged = ""
         self._has_probed = threading.Event()
         self._is_due = threading.Event()
@@ -51,6 +56,17 @@ class TenancyWatch:
     def probe_soon(self) -> None:
         self._is_due.set()
 
+    def set_reachable(self, is_reachable: bool) -> None:
+        if not is_reachable:
+            self.probe_soon()  # What comes back may be configured differently.
+        if is_reachable != self._is_reachable:
+            self._is_reachable = is_reachable
+            self._announce()
+            if is_reachable:
+                self._log.write(INFO, "mindD answers again")
+            else:
+                self._log.write(WARN, "mindD does not answer, so health is NOT_SERVING")
+
     def close(self) -> None:
         self._stopping.set()
         self._is_due.set()
@@ -59,16 +75,20 @@ class TenancyWatch:
         while not self._stopping.is_set():
             self._is_due.clear()
             is_settled = self._probe_once()
-            self._set_serving(not self._problem)
+            self._announce()
             self._has_probed.set()
             self._stopping.wait(min(_RETRY_SECONDS, self._interval))
             if is_settled:
                 self._is_due.wait(self._interval - _RETRY_SECONDS)
 
+    def _announce(self) -> None:
+        with self._announcing:
+            self._set_serving(self._is_reachable and not self._problem)
+
     def _probe_once(self) -> bool:
         try:
             are_apart = self._probe()
-        except HivedMemoryError as error:
+        except (HivedMemoryError, RuntimeError) as error:  # The latter: no thread could start.
             cause = OWN_TOKEN_REFUSED if isinstance(error, TokenError) else str(error)
             self._report(WARN, f"the probe of mindD failed: {cause}")
             if not self._has_verdict:

@@ -17,7 +17,7 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2  # type: ignore[i
 
 from hived_memory import rpcs
 from hived_memory._wire import POOL
-from hived_memory.clients.grpc_transport import BOUNDED_WINDOW
+from hived_memory.clients.grpc_transport import BOUNDED_WINDOW, prepare_process
 from hived_memory.errors import ConfigError
 from hived_memory.server import admission, config
 from hived_memory.server.call import Call, StatusError
@@ -55,15 +55,16 @@ class GrpcListener:
         self._service = service
         self._has_started = False
         self._stopped: threading.Event | None = None
+        credentials = _credentials(settings.tls)
+        if settings.uds:
+            _check_socket_path(settings.uds)
+        prepare_process()
         self._pool = Pool(admission.THREADS)
         self._server = grpc.server(self._pool, options=_OPTIONS + ([] if as_mindd else _FAIR_SHARE))
         # Its other mode sends under a lock that grpcio's one serving thread takes too: a deadlock.
         self._health = health.HealthServicer(experimental_non_blocking=False)
         self.set_serving(True)
         self._add_services()
-        credentials = _credentials(settings.tls)
-        if settings.uds:
-            _check_socket_path(settings.uds)
         try:
             self.port = self._listen(address, credentials) if address else 0
             self.unix_endpoint = self._listen_on_socket(settings.uds) if settings.uds else None
@@ -148,10 +149,15 @@ class GrpcListener:
             [grpc.method_handlers_generic_handler(*each) for each in methods.items()]
         )
 
+    def _admit(self, call: Call | None) -> admission.Seat | None:
+        if self._pool.is_overflow:
+            raise admission.out_of_threads()
+        return self._service.admit(call)
+
     def _answer(self, rpc: rpcs.Rpc[Any, Any], frames: Iterator[bytes], context: Any) -> Any:
         call, service, seat = _call(rpc, context), self._service, None
         try:
-            seat = service.admit(call)
+            seat = self._admit(call)
             request = _upload(rpc, frames) if rpc.uploads else _only_request(rpc, frames)
             return service.handle(call, request).SerializeToString()
         except StatusError as error:
@@ -164,7 +170,7 @@ class GrpcListener:
     ) -> Iterator[bytes]:
         call, service, seat = _call(rpc, context), self._service, None
         try:
-            seat = service.admit(call)
+            seat = self._admit(call)
             for reply in service.handle(call, _only_request(rpc, frames)):
                 yield reply.SerializeToString()
         except StatusError as error:
@@ -182,7 +188,7 @@ class GrpcListener:
     ) -> Iterator[Any]:
         seat = None
         try:
-            seat = self._service.admit(None)
+            seat = self._admit(None)
             yield from method(requests, context)
         except StatusError as error:
             _abort(context, error)

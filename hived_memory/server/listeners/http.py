@@ -117,18 +117,24 @@ class HttpListener(Generic[App]):
                     return
             self._connections.add(connection)
             self._hosts[host] += 1
-        threading.Thread(target=self._serve, args=(connection, host), daemon=True).start()
+        try:
+            threading.Thread(target=self._serve, args=(connection, host), daemon=True).start()
+        except RuntimeError:  # Out of threads. Those that exist go on serving.
+            self._hang_up(connection, host)
 
     def _serve(self, connection: socket.socket, host: str) -> None:
         try:
             with suppress(OSError):
                 self._handler(connection, (host, 0), self)  # type: ignore[arg-type]
         finally:
-            with self._changed:
-                self._connections.remove(connection)
-                self._hosts -= Counter([host])
-                connection.close()
-                self._changed.notify_all()
+            self._hang_up(connection, host)
+
+    def _hang_up(self, connection: socket.socket, host: str) -> None:
+        with self._changed:
+            self._connections.remove(connection)
+            self._hosts -= Counter([host])
+            connection.close()
+            self._changed.notify_all()
 
     def _end_abandoned_calls(self, now: float) -> None:
         with self._changed:

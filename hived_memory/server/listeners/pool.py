@@ -11,7 +11,11 @@ _SPARE_THREADS = 16
 
 
 class Pool(ThreadPoolExecutor):
-    """The standard pool keeps every thread that it ever started."""
+    """The standard pool keeps every thread that it ever started, and raises if one cannot start.
+
+    That would end grpcio's one serving thread. Here the job goes to a thread that is kept in
+    reserve, where it should see `is_overflow` and refuse its call.
+    """
 
     def __init__(self, most: int) -> None:
         self._most = most
@@ -20,6 +24,13 @@ class Pool(ThreadPoolExecutor):
         self._alive = 0
         self._spare = 0
         """Below 0 while jobs wait for a thread."""
+        self._overflow: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._reserve = threading.Thread(target=self._refuse, name="overflow", daemon=True)
+        self._reserve.start()
+
+    @property
+    def is_overflow(self) -> bool:
+        return threading.get_ident() == self._reserve.ident
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         future: Future[Any] = Future()
@@ -27,9 +38,16 @@ class Pool(ThreadPoolExecutor):
             needs_thread = self._spare <= 0 and self._alive < self._most
             self._alive += needs_thread
             self._spare -= not needs_thread
-        self._jobs.put(partial(_run, future, partial(function, *args, **kwargs)))
-        if needs_thread:
-            threading.Thread(target=self._work, name="rpc", daemon=True).start()
+        job = partial(_run, future, partial(function, *args, **kwargs))
+        try:
+            if needs_thread:
+                threading.Thread(target=self._work, name="rpc", daemon=True).start()
+        except RuntimeError:
+            with self._changed:
+                self._alive -= 1
+            self._overflow.put(job)
+        else:
+            self._jobs.put(job)
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -37,6 +55,12 @@ class Pool(ThreadPoolExecutor):
             for _ in range(self._alive):
                 self._jobs.put(None)
             self._changed.wait_for(lambda: not self._alive)
+        self._overflow.put(None)
+        self._reserve.join()
+
+    def _refuse(self) -> None:
+        while job := self._overflow.get():
+            job()
 
     def _work(self) -> None:
         while job := self._jobs.get():
