@@ -11,7 +11,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
 
 from hived_memory import mapping
 from hived_memory.errors import InvalidInputError, UsageError
@@ -24,6 +24,8 @@ from hived_memory.server.stub import Stub
 from hived_memory.testing.faults import Faults
 from hived_memory.tokens import SigningKey
 from hived_memory.types import Run
+
+T = TypeVar("T")
 
 Profile: TypeAlias = Literal["stub", "memory", "postgres", "s3"]
 
@@ -55,6 +57,17 @@ class Clock:
         self._skipped += by.total_seconds() if isinstance(by, timedelta) else by
 
 
+class _SetOnStart(Generic[T]):
+    """Stands in for an attribute until the Hive has one of its own."""
+
+    def __get__(self, hive: object, _: type) -> T:
+        if hive is None:
+            return self  # type: ignore[return-value]
+        raise UsageError(
+            "this Hive has not started; write `with Hive() as hive:`, or use the `hive` fixture"
+        )
+
+
 class Hive:
     """A server on loopback, in this process, and a Keeper that grants Runs on it.
 
@@ -62,8 +75,9 @@ class Hive:
     on Postgres with fs, or on Postgres with S3; `guard` puts a guard in front of them.
     """
 
-    issuer: Issuer
-    endpoint: str
+    issuer = _SetOnStart[Issuer]()
+    endpoint = _SetOnStart[str]()
+    _server = _SetOnStart[Server]()
 
     def __init__(
         self, profile: Profile = "stub", *, guard: bool = False, http: bool = False
