@@ -19,6 +19,7 @@ from hived_memory.errors import ConfigError
 from hived_memory.server.stub import schema
 from hived_memory.server.stub.blobs import Blobs, DiskBlobs, MemoryBlobs
 from hived_memory.server.stub.disk import WalFlusher, sync_folder
+from hived_memory.server.stub.pins import pin
 
 T = TypeVar("T")
 
@@ -55,6 +56,7 @@ class Database:
         if path:
             _prepare_file(path)
         with ExitStack() as opened:
+            closed_last = opened.enter_context(ExitStack())
             self._connection = connection = sqlite3.connect(
                 path or ":memory:", BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
@@ -68,6 +70,7 @@ class Database:
             if path:
                 schema.format_of(connection)  # A read makes the log, and keeps it until we close.
                 self._wal = opened.enter_context(closing(WalFlusher(Path(f"{path}-wal"))))
+                pin(path, locks=opened, descriptors=closed_last)
                 sync_folder(path.parent)
                 self.blobs = DiskBlobs(Path(f"{path}-artifacts"))
             self._opened = opened.pop_all()
