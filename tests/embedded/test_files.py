@@ -85,6 +85,20 @@ def test_the_golden_samples_open(path, version, attempt):
     assert local(path, run="r", colony="acme").run.attempt == attempt
 
 
+def test_deleting_the_file_starts_afresh_even_beside_an_open_handle(path):
+    with RunMemory(local(path, run="r"), retry_for=0) as forgotten:
+        forgotten.kv.put("k", b"old")
+        path.unlink()
+        with RunMemory(local(path, run="r")) as memory:
+            assert memory.kv.put("k", b"new") == 1
+            with pytest.raises(UnavailableError, match="deleted while in use"):
+                forgotten.kv.put("k", b"older")
+            forgotten.close()
+            assert memory.kv.put("k", b"newer") == 2
+    with RunMemory(local(path, run="r")) as memory:
+        assert memory.kv.get("k").value == b"newer"
+
+
 def test_every_file_is_private(path):
     path.touch(0o644)
     with RunMemory(local(path, run="r")) as memory:

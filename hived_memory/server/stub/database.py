@@ -5,6 +5,7 @@ held by a plain `with` on an object written in C, which is why transactions take
 """
 
 import errno
+import fcntl
 import os
 import sqlite3
 import threading
@@ -132,6 +133,8 @@ class Database:
 
 
 def _prepare_file(path: Path) -> None:
+    if not path.exists():
+        _drop_stale_index(path)
     # An existing file is never opened here: closing it would drop this process's SQLite locks.
     with suppress(FileExistsError):
         path.touch(0o600, exist_ok=False)
@@ -141,6 +144,18 @@ def _prepare_file(path: Path) -> None:
         raise PermissionError(errno.EACCES, "")  # SQLite would open it, and fail at a write.
     if not (found := path.stat()).st_size and found.st_mode & 0o077:
         path.chmod(0o600)  # SQLite gives its other files the same mode.
+
+
+def _drop_stale_index(path: Path) -> None:
+    """A deleted file's -shm would pass for the new file's, as long as an old handle is open."""
+    if (index := Path(f"{path}-shm")).exists():
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)  # Or we might drop a racing start's new one.
+            if not path.exists():
+                index.unlink(missing_ok=True)
+        finally:
+            os.close(folder)
 
 
 def _configure(connection: sqlite3.Connection) -> None:
