@@ -44,11 +44,23 @@ NAME_STAMP = "hived-name"
 """A user's key, id or name in full, where the stored one is only a hash of it."""
 ENCODING_STAMP = "hived-encoding"
 """How a payload or a kv value is spelled."""
+ID_STAMP = "hived-id"
+DURATION_STAMP = "hived-duration"
+HEAD_STAMP = "hived-head"
+SEQ_STAMP = "hived-seq"
+COUNT_STAMP = "hived-count"
+STEP_STAMP = "hived-step"
+TIME_STAMP = "hived-time"
+STATUS_STAMP = "hived-status"
+PURGE_STAMP = "hived-purge"
+COMMITTER_STAMP = "hived-committer"
+"""The Run that committed an event, which another Run may ship."""
 
 ALL_RUNS = "run/"
 ALL_SHARED = ("session/", "agent/", "colony/")
 MAX_NAME_LENGTH = 65_536
 _MAX_SEGMENT = 128
+_HASHED = "~~"
 _MAX_VERBATIM_KEY = 1024  # bytes; Postgres cannot index a key much over 2,700
 
 FILE_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,128}")
@@ -89,7 +101,7 @@ def segment(name: str, what: str = "a name") -> str:
     """Any name as one path segment, free of separators and of LIKE syntax."""
     raw = check_name(name, what)
     spelled = _ESCAPED.sub(lambda match: b"~%02X" % match[0][0], raw)
-    return spelled.decode() if len(spelled) <= _MAX_SEGMENT else "~~" + sha256(raw).hexdigest()
+    return spelled.decode() if len(spelled) <= _MAX_SEGMENT else _HASHED + sha256(raw).hexdigest()
 
 
 def _leaf(name: str, what: str) -> str:
@@ -144,10 +156,25 @@ class Scope(NamedTuple):
             return cls(f"colony/{segment(own_name, 'the name after colony/')}/")
         raise InvalidInputError(f"{name!r} is no scope: use 'session', 'agent' or 'colony/<name>'")
 
+    @classmethod
+    def named(cls, name: str) -> Self:
+        """What `session/<session>`, `agent/<agent>` or `colony/<name>` means to an operator."""
+        kind, _, own_name = name.partition("/") if isinstance(name, str) else ("", "", "")
+        if f"{kind}/" not in ALL_SHARED or not own_name:
+            raise InvalidInputError(
+                f"{name!r:.80} is no shared scope: use 'session/<session>', 'agent/<agent>' or "
+                "'colony/<name>'"
+            )
+        return cls(f"{kind}/{segment(own_name)}/")
+
     @property
     def mark(self) -> str:
         """The value of the scope stamp."""
         return self.prefix[:-1]
+
+    @property
+    def is_private(self) -> bool:
+        return self.prefix.startswith(ALL_RUNS)
 
     @property
     def artifact_prefix(self) -> str:
@@ -210,6 +237,22 @@ class Scope(NamedTuple):
     def head_prefix(self) -> str:
         return f"{self.prefix}head/"
 
+    @property
+    def named_head_prefix(self) -> str:
+        return f"{self.prefix}heads/"
+
+    def head_prefix_of(self, name: str) -> str:
+        """Where a journal's head is. The Run's own journal has the empty name."""
+        return f"{self.named_head_prefix}{segment(name)}/" if name else self.head_prefix
+
+    def named_head_prefixes(self, prefix: str) -> list[str]:
+        """Prefixes that cover the heads of the journals whose names start with `prefix`."""
+        if prefix == "":
+            return [self.named_head_prefix]
+        spelled = segment(prefix, "a prefix of names")
+        starts = [_HASHED] if spelled.startswith(_HASHED) else [spelled, _HASHED]
+        return [self.named_head_prefix + start for start in starts]
+
 
 def dedup_key(session: str, event_id: str) -> str:
     """Dedup keys span the namespace, so each starts with its own session."""
@@ -232,23 +275,69 @@ def recipient_of(session: str) -> Scope | None:
 
 def uid_of(run: Scope) -> str:
     """A very long uid is spelled as its hash, and stays so."""
-    spelled = run.mark.removeprefix(ALL_RUNS)
-    return spelled if spelled.startswith("~~") else unquote(spelled.replace("~", "%"))
+    return _unspell(run.mark.removeprefix(ALL_RUNS))
+
+
+def _unspell(spelled: str) -> str:
+    return spelled if spelled.startswith(_HASHED) else unquote(spelled.replace("~", "%"))
+
+
+def scope_of_named_head(key: str) -> Scope | None:
+    """The scope in which `key` is the head of a named journal, if it is one."""
+    match = re.fullmatch(r"([^/]+/[^/]+/)heads/[^/]+/[^/]+", key)
+    return Scope(match[1]) if match else None
+
+
+def head_prefix_of_transcript(session: str) -> tuple[Scope, str] | None:
+    """If `session` is a named journal's transcript: its scope, and where its head is."""
+    if not (match := re.fullmatch(r"([^/]+/[^/]+/)transcript/([a-zA-Z0-9.~-]+/)[^/]+", session)):
+        return None
+    return Scope(match[1]), Scope(match[1]).named_head_prefix + match[2]
+
+
+def journal_name_stamp(name: str) -> dict[str, str]:
+    """What it takes to get a journal's name back from its head."""
+    return name_stamp(name, "", "") if name and segment(name).startswith(_HASHED) else {}
+
+
+def journal_name(head_key: str, metadata: Mapping[str, str]) -> str:
+    return name_of(_unspell(head_key.split("/")[-2]), "", metadata)
 
 
 class JournalKeys(NamedTuple):
-    """The keys of one journal. Each holds the head's id, so two journals of a Run never mix."""
+    """The keys of one journal. Each holds its random generation, so two journals never mix."""
 
     scope: Scope
+    spelled_name: str
     head_id: str
+    generation: str
+
+    @classmethod
+    def of(cls, scope: Scope, name: str, head_id: str, generation: str) -> Self:
+        return cls(scope, name and segment(name), head_id, generation)
 
     @property
     def head(self) -> str:
-        return self.scope.head_prefix + self.head_id
+        if not self.spelled_name:
+            return self.scope.head_prefix + self.head_id
+        return f"{self.scope.named_head_prefix}{self.spelled_name}/{self.head_id}"
+
+    @property
+    def session(self) -> str:
+        session = self.scope.transcript_session
+        return f"{session}/{self.spelled_name}/{self.generation}" if self.spelled_name else session
+
+    @property
+    def notice(self) -> str:
+        return f"{self.prefix}notice"
+
+    @property
+    def floor(self) -> str:
+        return f"{self.prefix}floor"
 
     @property
     def prefix(self) -> str:
-        return f"{self.scope.prefix}journal/{self.head_id}/"
+        return f"{self.scope.prefix}journal/{self.generation}/"
 
     @property
     def segment_prefix(self) -> str:
@@ -268,7 +357,7 @@ class JournalKeys(NamedTuple):
         return f"{self.prefix}blob/{name}-{chunk}"
 
     def event_dedup_key(self, seq: int) -> str:
-        return f"{self.scope.transcript_session}/{self.head_id}-{seq}"
+        return f"{self.session}/{self.generation}-{seq}"
 
     @staticmethod
     def numbers_in(key: str) -> tuple[int, ...]:
@@ -303,6 +392,15 @@ def author_of(metadata: Mapping[str, str]) -> Author | None:
     if AGENT_STAMP in metadata and RUN_STAMP in metadata:
         return Author(unquote(metadata[AGENT_STAMP]), unquote(metadata[RUN_STAMP]))
     return None
+
+
+def committer_stamp(author: Author) -> dict[str, str]:
+    return {COMMITTER_STAMP: f"{quote(author.agent, safe='')}/{quote(author.run, safe='')}"}
+
+
+def committer_of(metadata: Mapping[str, str]) -> Author | None:
+    agent, separator, run = metadata.get(COMMITTER_STAMP, "").partition("/")
+    return Author(unquote(agent), unquote(run)) if separator else None
 
 
 def run_claims(

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 Attributes: TypeAlias = Mapping[str, str | int]
 
 STEP = "hived.step"
+REPLAYED = "hived.call.replayed"
 _SCOPE = "hived_memory"
 
 
@@ -122,6 +123,12 @@ def count_retry(status: str | None) -> None:
         _instruments().retries.add(1, {"error.type": status or "UNKNOWN"})
 
 
+def count_shipping_failure(error: Exception) -> None:
+    if "opentelemetry.metrics" in sys.modules:
+        kind = getattr(error, "status", None) or type(error).__name__
+        _instruments().shipping_failures.add(1, {"error.type": kind})
+
+
 class _Instruments:
     def __init__(self) -> None:
         from opentelemetry.metrics import get_meter
@@ -143,6 +150,9 @@ class _Instruments:
             "hived.memory.outbox.depth", "{event}", "Events not yet shipped, at each commit"
         )
         self.retries = meter.create_counter("hived.memory.retries", "{retry}", "Calls made again")
+        self.shipping_failures = meter.create_counter(
+            "hived.memory.outbox.failures", "{failure}", "Tries to ship the outbox that failed"
+        )
 
 
 _instruments = cache(_Instruments)

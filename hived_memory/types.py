@@ -38,7 +38,7 @@ class Event:
 
     type: str
     payload: Any = field(default=None, repr=False)
-    """JSON data, or bytes."""
+    """Data of the standard types, or bytes. An object is stored as its fields."""
     _: KW_ONLY
     role: str = ""
     id: str | None = None
@@ -58,4 +58,9 @@ class Entry:
     role: str
     payload: Any = field(repr=False)
     author: Author | None
+    """The Run that committed or appended it."""
     id: str | None = None
+    is_vouched: bool = False
+    """Whether the guard saw the author store it. If not, the author is only what a writer says."""
+    duration: float | None = None
+    """How many seconds a recorded call took."""

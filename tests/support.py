@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import json
 import threading
 from contextlib import ExitStack, contextmanager
 from pydoc_data.topics import topics
@@ -47,6 +48,15 @@ def stored_events(hive, run):
     with plain_connection(hive, run) as connection:
         events = EpisodicClient(connection, "hived").range(f"run/{run.uid}/transcript")
         return list(iterate_blocking(events))
+
+
+def stored_payloads(hive, run):
+    """The transcript as any other mindD client would read it."""
+    payloads = []
+    for event in stored_events(hive, run):
+        data = json.loads(event.payload)
+        payloads += [each["payload"] for each in data] if event.type == "hived.pack" else [data]
+    return payloads
 
 
 class OnLoop:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import click
 
 from hived_memory.cli.output import counted, print_table, size, text, time, value
+from hived_memory.journal.events import CALL, CALL_STARTED, CALL_UNSTORED
 from hived_memory.journal.reader import CheckpointInfo
 from hived_memory.keeper.difference import Change
-from hived_memory.keeper.inventory import RunDetails, RunInfo
+from hived_memory.keeper.inventory import JournalInfo, RunDetails, RunInfo
 from hived_memory.keeper.purge import Purged
 from hived_memory.keeper.retention import Retained
 from hived_memory.types import Entry
@@ -18,9 +19,11 @@ _HOLDS = {
     "damaged": "Run {} has a damaged head: restore it, or `hived-memory run purge` it",
     "unreadable": "Run {} is stored in a newer format: upgrade hived-memory",
     "shared": "{} is shared: --shared erases its old events too",
+    "journal": "{} has events after its last state, which resume() needs: commit, or delete it",
     "foreign": "other mindD clients have stored or erased events here: --foreign erases theirs too",
 }
 _HOLDS_SHOWN = 20
+_CALLS = {CALL: " took {}", CALL_STARTED: " started", CALL_UNSTORED: " took {}, and is in doubt"}
 
 
 def runs(listed: Sequence[RunInfo], *, status: str | None) -> None:
@@ -50,6 +53,7 @@ def details(shown: RunDetails) -> None:
         "Step": f"{run.step} ({shown.ref})" if shown.ref else "0",
         "State": size(run.state_bytes),
         "Events": f"{run.events:,}",
+        "Journals": f"{run.journals:,} named",
         "Unshipped": f"{counted(run.unshipped_events, 'event')}, "
         f"{counted(run.unshipped_checkpoints, 'checkpoint')}",
     }
@@ -66,12 +70,23 @@ def details(shown: RunDetails) -> None:
     )
 
 
+def journals(listed: Sequence[JournalInfo]) -> None:
+    print_table(("NAME", "UPDATED"), ((each.name, time(each.updated_at)) for each in listed))
+
+
 def entry(event: Entry) -> None:
     place = click.style(f"{event.seq:>5}  {time(event.time)}  step {event.step:<3}", dim=True)
     label = click.style(text(event.type), bold=True)
     role = f" ({text(event.role)})" if event.role else ""
     payload = "" if event.payload is None else f"  {value(event.payload)}"
+    if event.duration is not None:
+        label = f"{click.style('call', bold=True)} {text(event.id or '')}"
+        role = _CALLS.get(event.type, "").format(duration(event.duration))
     click.echo(f"{place}  {label}{role}{payload}")
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:,.1f} s"
 
 
 def checkpoints(listed: Sequence[CheckpointInfo]) -> None:

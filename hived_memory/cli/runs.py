@@ -15,7 +15,7 @@ from hived_memory.cli import EXIT_REFUSED, options
 from hived_memory.errors import NotFoundError
 
 if TYPE_CHECKING:
-    from hived_memory.keeper.operator import Operator
+    from hived_memory.keeper.operator import Operator, Which
 
 T = TypeVar("T")
 
@@ -23,6 +23,11 @@ _RETRY_FOR = 2.0  # Somebody is waiting, and the exit code tells a script to try
 _STATUSES = ("open", "closed", "purged", "damaged", "unreadable")
 
 _uid = click.argument("uid")
+_any_uid = click.argument("uid", required=False)
+_scope = click.option(
+    "--scope", metavar="SCOPE", help="In place of UID: session/NAME, agent/NAME or colony/NAME."
+)
+_journal = click.option("--journal", "-j", metavar="NAME", help="This named journal.")
 _yes = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 
 
@@ -48,12 +53,15 @@ def _common(command: options.Command) -> options.Command:
 class _Console:
     """One command's Operator, and how its results are printed."""
 
-    def __init__(self, as_json: bool, **settings: Any) -> None:
+    def __init__(
+        self, as_json: bool, scope: str | None = None, journal: str | None = None, **settings: Any
+    ) -> None:
         from hived_memory.cli import output, run_views
         from hived_memory.keeper.issuer import Issuer
 
         self.output, self.views = output, run_views
         self.as_json = as_json
+        self.which: Which = {"scope": scope, "journal": journal}
         self._issuer = Issuer(**settings)
 
     @contextmanager
@@ -73,8 +81,14 @@ class _Console:
         (self.output.print_json if self.as_json else view)(result)
 
 
-def _step_or_ref(text: str) -> int | str:
-    return int(text) if re.fullmatch("[0-9]{1,19}", text.strip()) else text
+def _uid_and_steps(
+    words: tuple[str, ...], scope: str | None, *, least: int
+) -> tuple[str | None, list[int | str]]:
+    """With --scope there is no UID. After `least` steps or refs, one more may follow."""
+    uid, steps = (None, words) if scope or not words else (words[0], words[1:])
+    if not (uid or scope) or not least <= len(steps) <= least + 1:
+        raise click.UsageError(f"give a UID or --scope, and then {least} or {least + 1} steps")
+    return uid, [int(step) if re.fullmatch("[0-9]{1,19}", step.strip()) else step for step in steps]
 
 
 def _ago(_: click.Context, __: click.Parameter, text: str) -> datetime:
@@ -109,7 +123,22 @@ def show(colony: str, uid: str, **given: Any) -> None:
 
 
 @run.command()
-@_uid
+@_any_uid
+@_scope
+@click.option("--prefix", default="", help="Only names that start with this.")
+@_common
+def journals(colony: str, uid: str | None, scope: str | None, prefix: str, **given: Any) -> None:
+    """List the named journals of a Run or a shared scope."""
+    console = _Console(**given)
+    with console.working() as operator:
+        listed = operator.journals(colony, uid, scope=scope, prefix=prefix)
+    console.print(listed, console.views.journals)
+
+
+@run.command()
+@_any_uid
+@_scope
+@_journal
 @click.option("--follow", "-f", is_flag=True, help="Go on printing until the Run is closed.")
 @click.option("--wait", is_flag=True, help="Follow a Run that has not started yet.")
 @click.option(
@@ -124,7 +153,7 @@ def show(colony: str, uid: str, **given: Any) -> None:
 @_common
 def transcript(
     colony: str,
-    uid: str,
+    uid: str | None,
     follow: bool,
     wait: bool,
     after: int,
@@ -134,18 +163,22 @@ def transcript(
 ) -> None:
     """Print a Run's events, one to a line."""
     console = _Console(**given)
-    entries, read_up_to, is_purged = [], 0, False
+    entries, read_up_to, purged = [], 0, ""
     try:
         with console.working() as operator:
             if follow or wait:
-                read_up_to = operator.info(colony, uid).events
-            entries = operator.transcript(colony, uid, after=after, last=last, types=types or None)
-            is_purged = not entries and operator.info(colony, uid).status == "purged"
+                newest = operator.transcript(colony, uid, last=1, **console.which)
+                read_up_to = newest[0].seq if newest else 0
+            entries = operator.transcript(
+                colony, uid, after=after, last=last, types=types or None, **console.which
+            )
+            if uid and not entries and operator.info(colony, uid).status == "purged":
+                purged = f"Run {console.output.text(uid)} was purged, so its events are gone."
     except NotFoundError:
         if not wait:
             raise
-    if is_purged:
-        click.echo(f"Run {console.output.text(uid)} was purged, so its events are gone.", err=True)
+    if purged:
+        click.echo(purged, err=True)
 
     def print_entry(entry: Any) -> None:
         if console.as_json:
@@ -158,47 +191,52 @@ def transcript(
     if follow or wait:
         after = max(after, read_up_to, *(entry.seq for entry in entries[-1:]))
         for entry in console.patient_operator().follow(
-            colony, uid, after=after, types=types or None, missing_ok=True
+            colony, uid, after=after, types=types or None, missing_ok=True, **console.which
         ):
             print_entry(entry)
 
 
 @run.command()
-@_uid
+@_any_uid
+@_scope
+@_journal
 @_common
-def checkpoints(colony: str, uid: str, **given: Any) -> None:
+def checkpoints(colony: str, uid: str | None, **given: Any) -> None:
     """List the steps that a Run has committed."""
     console = _Console(**given)
     with console.working() as operator:
-        listed = operator.checkpoints(colony, uid)
+        listed = operator.checkpoints(colony, uid, **console.which)
     console.print(listed, console.views.checkpoints)
 
 
 @run.command()
-@_uid
-@click.argument("step", type=_step_or_ref, required=False)
+@click.argument("words", nargs=-1, metavar="[UID] [STEP]")
+@_scope
+@_journal
 @_common
-def state(colony: str, uid: str, step: int | str | None, **given: Any) -> None:
+def state(colony: str, words: tuple[str, ...], **given: Any) -> None:
     """Print a Run's state at a step or ref, or its latest."""
+    uid, steps = _uid_and_steps(words, given["scope"], least=0)
     console = _Console(**given)
     with console.working() as operator:
-        checkpoint = operator.state(colony, uid, step)
+        checkpoint = operator.state(colony, uid, *steps, **console.which)
     console.print(checkpoint, lambda it: click.echo(console.output.value(it.state, indent=2)))
 
 
 @run.command()
-@_uid
-@click.argument("before", type=_step_or_ref)
-@click.argument("after", type=_step_or_ref, required=False)
+@click.argument("words", nargs=-1, metavar="[UID] BEFORE [AFTER]")
+@_scope
+@_journal
 @_common
-def diff(colony: str, uid: str, before: int | str, after: int | str | None, **given: Any) -> None:
+def diff(colony: str, words: tuple[str, ...], **given: Any) -> None:
     """Show how the state changed between two steps.
 
     Each is a step or a ref. AFTER is the latest by default.
     """
+    uid, steps = _uid_and_steps(words, given["scope"], least=1)
     console = _Console(**given)
     with console.working() as operator:
-        changes = operator.diff(colony, uid, before, after)
+        changes = operator.diff(colony, uid, *steps, **console.which)
     console.print(changes, console.views.changes)
 
 

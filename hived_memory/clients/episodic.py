@@ -1,16 +1,29 @@
 """mindD's Episodic service."""
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from hived_memory import rpcs
 from hived_memory._wire import episodic
 from hived_memory.clients.connection import Connection
 
-_PAGE = 500
-_SMALL_PAGE = 100
+_PAGE_EVENTS = 1000
+_PAGE_BYTES = 4 * 1024 * 1024
+_MOST_FILTERS = 24
+
+_Pages: TypeAlias = AsyncGenerator[list[episodic.Event], None]
+
+
+class Filter(NamedTuple):
+    """Each is an exact match, or empty for any."""
+
+    type: str = ""
+    role: str = ""
+
+
+_ANY = Filter()
 
 
 class EpisodicClient(NamedTuple):
@@ -59,34 +72,61 @@ class EpisodicClient(NamedTuple):
 
         return self.connection.stream(rpcs.EPISODIC_RANGE, request)
 
-    async def page(self, session: str, *, after: int) -> list[episodic.Event]:
-        """The next few of a session's events. Unlike `range`, it leaves no call open."""
-        request = episodic.RangeRequest(
-            namespace=self.namespace, session_id=session, after_cursor=after, limit=_SMALL_PAGE
-        )
-        return await self.connection.page(rpcs.EPISODIC_RANGE, request)
+    async def first(
+        self,
+        session: str,
+        filter: Filter = _ANY,
+        *,
+        after: int = 0,
+        before: int = 0,
+        reverse: bool = False,
+    ) -> episodic.Event | None:
+        async with aclosing(self._pages(session, filter, after, before, reverse, 1)) as pages:
+            return page[0] if (page := await anext(pages, None)) else None
 
-    async def range_back(
-        self, session: str, *, expect: int, after: int = 0, before: int = 0
-    ) -> AsyncGenerator[episodic.Event, None]:
-        """A session's events, newest first, in pages. `expect` is how many the caller may want."""
-        limit, most = min(expect, _PAGE), _PAGE
-        while True:
+    def pages(
+        self,
+        session: str,
+        filters: Sequence[Filter] | None = None,
+        *,
+        after: int = 0,
+        before: int = 0,
+        reverse: bool = False,
+        expect: int,
+    ) -> _Pages:
+        """A session's events between two cursors: all, or those that pass one of the `filters`.
+
+        Unlike `range`, it leaves no call open while the caller works. `expect` is how many events
+        the caller may want.
+        """
+        if filters is None or len(filters) > _MOST_FILTERS:
+            return self._pages(session, _ANY, after, before, reverse, expect)
+        streams = [self._pages(session, each, after, before, reverse, expect) for each in filters]
+        return _merged(streams, reverse)
+
+    async def _pages(
+        self, session: str, filter: Filter, after: int, before: int, reverse: bool, expect: int
+    ) -> _Pages:
+        limit, most = min(expect, _PAGE_EVENTS), _PAGE_EVENTS
+        while not 0 < before <= after + 1:
             request = episodic.RangeRequest(
                 namespace=self.namespace,
                 session_id=session,
+                type=filter.type,
+                role=filter.role,
                 after_cursor=after,
                 before_cursor=before,
-                reverse=True,
+                reverse=reverse,
                 limit=limit,
             )
-            page = await self.connection.page(rpcs.EPISODIC_RANGE, request)
-            for event in page:
-                yield event
+            if page := await self.connection.page(rpcs.EPISODIC_RANGE, request):
+                yield page
             if len(page) < request.limit:
                 return
-            most = request.limit if request.limit < limit else most
-            before, limit = page[-1].cursor, min(limit * 4, most)
+            after, before = (after, page[-1].cursor) if reverse else (page[-1].cursor, before)
+            most = request.limit if request.limit < limit else most  # A policy caps it.
+            fitting = len(page) * _PAGE_BYTES // sum([event.ByteSize() for event in page])
+            limit = max(min(limit * 8, most, fitting), 1)
 
     async def tail(self, *, after: int, timeout: float) -> AsyncGenerator[episodic.Event, None]:
         """Every session's events after a cursor, old and then live, until the call breaks."""
@@ -111,3 +151,31 @@ class EpisodicClient(NamedTuple):
             max_rows=max_rows,
         )
         return (await self.connection.call(rpcs.EPISODIC_EXPIRE, request)).affected
+
+
+async def _merged(streams: Sequence[_Pages], reverse: bool) -> _Pages:
+    def place(event: episodic.Event) -> int:
+        return -event.cursor if reverse else event.cursor
+
+    waiting: dict[_Pages, list[episodic.Event]] = {stream: [] for stream in streams}
+    async with AsyncExitStack() as closing:
+        for stream in streams:
+            closing.push_async_callback(stream.aclose)
+        while True:
+            waiting = {
+                stream: filled
+                for stream, page in waiting.items()
+                if (filled := page or await anext(stream, []))
+            }
+            if not waiting:
+                return
+            # Up to here, no stream has anything still to come.
+            reached = min(place(page[-1]) for page in waiting.values())
+            yield sorted(
+                (event for page in waiting.values() for event in page if place(event) <= reached),
+                key=place,
+            )
+            waiting = {
+                stream: [event for event in page if place(event) > reached]
+                for stream, page in waiting.items()
+            }

@@ -14,7 +14,7 @@ from hived_memory.demo import drone
 from hived_memory.drone.memory import RunMemory
 from hived_memory.errors import PermissionDeniedError, StaleAttemptError
 from hived_memory.grant import Grant
-from hived_memory.mapping import JournalKeys, Scope
+from hived_memory.mapping import Scope
 from hived_memory.testing import Hive
 from hived_memory.types import Run
 
@@ -108,7 +108,7 @@ def _old_attempt_is_refused(grant: Grant) -> tuple[bool, str]:
 def _sibling_is_refused(sibling: Grant, run: Run, ref: str) -> tuple[bool, str]:
     # Past RunMemory, which would not even spell another Run's key.
     connection = Connection(sibling.endpoint, Minted(lambda: sibling.token), Threads())
-    head = JournalKeys(Scope.of_run(run.uid), ref.partition(".")[0]).head
+    head = Scope.of_run(run.uid).head_prefix + ref.partition(".")[0]
     try:
         run_blocking(KVClient(connection, sibling.claims.blocks["kv"]).get(head))
     except PermissionDeniedError as refusal:

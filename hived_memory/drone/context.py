@@ -1,12 +1,13 @@
 """What every block of one scope works with."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import timedelta
 
 from hived_memory import mapping
 from hived_memory.clients.connection import Connection
 from hived_memory.drone.credentials import RunCredentials
 from hived_memory.errors import InvalidInputError, PermissionDeniedError
+from hived_memory.journal.attempt import Attempt
 from hived_memory.types import Author
 
 _LONGEST_DURATION = 100 * 365 * 86_400
@@ -19,15 +20,16 @@ class Context:
         connection: Connection,
         credentials: RunCredentials,
         scope: mapping.Scope,
-        check_not_replaced: Callable[[], None],
+        attempt: Attempt,
     ) -> None:
         run = credentials.grant.run
         self.connection = connection
         self.scope = scope
         self.author = Author(run.agent, run.uid)
         self.stamps: Mapping[str, str] = mapping.stamps(self.author, scope)
+        self.is_guarded = attempt.own.is_guarded
         self._credentials = credentials
-        self._check_not_replaced = check_not_replaced
+        self._attempt = attempt
 
     def is_granted(self, block: str) -> bool:
         return block in self._credentials.grant.claims.blocks
@@ -41,7 +43,7 @@ class Context:
 
     def check_writable(self) -> None:
         self.check_granted_writing()
-        self._check_not_replaced()
+        self._attempt.check_not_replaced()
 
     def check_granted_writing(self) -> None:
         """Checked here too, because mindD without the guard would let the write through."""

@@ -1,82 +1,86 @@
-"""Streams with any number of writers: logs, and the mailbox that is made of them."""
+"""Streams with any number of writers."""
 
 import secrets
-import time
+from collections import deque
 from collections.abc import AsyncGenerator, Collection, Iterator, Sequence
 from contextlib import aclosing, suppress
-from datetime import UTC, timedelta
+from datetime import UTC
+from functools import partial
 from itertools import groupby
-from typing import Any
-
-import msgspec
 
 from hived_memory import mapping
 from hived_memory._wire import episodic as wire
-from hived_memory.clients.episodic import EpisodicClient
+from hived_memory.clients.episodic import EpisodicClient, Filter
 from hived_memory.clients.polling import Poll
+from hived_memory.drone import log_ids
 from hived_memory.drone.blocking import Blocking, blocking, blocking_iterator
-from hived_memory.drone.context import Context, seconds
+from hived_memory.drone.context import Context
+from hived_memory.drone.log_ids import LogIds
 from hived_memory.errors import LimitError
 from hived_memory.journal import events as codec
+from hived_memory.journal import packs
+from hived_memory.journal.events import Row
+from hived_memory.journal.packs import Packed
 from hived_memory.journal.records import StoredEvent
 from hived_memory.types import Entry, Event
 
-# mindD appends one event per call, so a long run of them travels as one event, a pack.
-# An entry's seq counts up to its pack's cursor times _PACK_EVENTS.
-_PACK_EVENTS = 1000
-_PACK_BYTES = 1024 * 1024
-_LEAST_TO_PACK = 16
-_PACK_TYPE = "hived.pack"
-
-
-class _Packed(msgspec.Struct):
-    type: str
-    role: str
-    payload: Any
+_SEQS_PER_CURSOR = packs.MOST_EVENTS
+_READS_PER_APPEND = 8
+"""About how many stored events can be read in the time that one Append takes."""
 
 
 class AsyncLog:
     """An ordered stream that any number of Runs append to."""
 
-    def __init__(self, context: Context, session: str) -> None:
+    def __init__(self, context: Context, session: str, *, may_have_packs: bool = True) -> None:
         self._context = context
         self._session = session
         self._client = EpisodicClient(context.connection, context.namespace("episodic"))
+        self._rows_of = partial(_rows_of, is_guarded=context.is_guarded)
+        self._ids = LogIds(self._client, session, self._rows_of) if may_have_packs else None
 
     async def append(self, *events: Event) -> None:
         """Store the events in order, each once. If this raises, the first few may be stored.
 
         An event whose `id` the log has seen is skipped, so with ids the call can be repeated.
+        A call that is cancelled or interrupted goes on to its end.
         """
         self._context.check_writable()
         encoded = [_encode(event) for event in events]
-        for event, stamps in _in_packs(encoded):
-            await self._client.append(
-                self._session,
-                event.type,
-                event.payload,
-                {**self._context.stamps, **stamps},
-                role=event.role,
-                dedup_key=mapping.dedup_key(self._session, event.id or secrets.token_hex(12)),
-            )
+        planned: list[deque[tuple[StoredEvent, dict[str, str], str]]] = []
+
+        async def send() -> None:
+            if not planned:
+                planned.append(deque(await self._plan(encoded)))
+            while appends := planned[0]:
+                event, stamps, dedup_key = appends[0]
+                await self._client.append(
+                    self._session,
+                    event.type,
+                    event.payload,
+                    {**self._context.stamps, **stamps},
+                    role=event.role,
+                    dedup_key=dedup_key,
+                )
+                appends.popleft()
+
+        await self._context.connection.runtime.finish(send, self._session)
 
     async def read(
         self, *, after: int = 0, last: int | None = None, types: Collection[str] | None = None
     ) -> list[Entry]:
         """The entries after the `seq` given, of these types; only the `last` so many if set."""
         types = codec.check_selection(after, last, types)
-        if last is None:
-            newer = self._client.range(self._session, after=after // _PACK_EVENTS)
-            return [entry async for stored in newer for entry in _entries(stored, after, types)]
-        found: list[Entry] = []
-        if last:
-            older = self._client.range_back(self._session, expect=last, after=after // _PACK_EVENTS)
-            async with aclosing(older):
-                async for stored in older:
-                    found += reversed(_entries(stored, after, types))
-                    if len(found) >= last:
-                        break
-        return found[:last][::-1]
+        if last == 0:
+            return []
+        before = 0 if types is None else await self._end() + 1
+        found: list[Row] = []
+        async with aclosing(self._read(after, before, types, last)) as pages:
+            async for rows, _ in pages:
+                found += rows
+                if last and len(found) >= last:
+                    break
+        return [row.entry() for row in (found[:last][::-1] if last else found)]
 
     async def follow(
         self, *, after: int = 0, types: Collection[str] | None = None
@@ -85,13 +89,63 @@ class AsyncLog:
         types = codec.check_selection(after, None, types)
         poll = Poll(self._context.connection.runtime)
         while True:
-            # In pages: an open stream would hold a connection of mindD's while the caller works.
-            page = await self._client.page(self._session, after=after // _PACK_EVENTS)
-            for stored in page:
-                for entry in _entries(stored, after, types):
-                    yield entry
-                after = stored.cursor * _PACK_EVENTS
-            await poll.wait(had_news=bool(page))
+            started_after = after
+            with poll.through_outages():
+                before = 0 if types is None else await self._end() + 1
+                async with aclosing(self._read(after, before, types, None)) as pages:
+                    async for rows, cursor in pages:
+                        for row in rows:
+                            yield row.entry()
+                        after = max(after, cursor * _SEQS_PER_CURSOR)
+                after = max(after, (before - 1) * _SEQS_PER_CURSOR)
+            await poll.wait(had_news=after > started_after)
+
+    async def _read(
+        self, after: int, before: int, types: frozenset[str] | None, last: int | None
+    ) -> AsyncGenerator[tuple[list[Row], int], None]:
+        """A page of rows at a time, with its highest cursor. With `last`, from the newest."""
+        wanted = None if types is None else {*types, packs.TYPE, log_ids.PACK_TYPE}
+        pages = self._client.pages(
+            self._session,
+            None if wanted is None else [*map(Filter, wanted)],
+            after=after // _SEQS_PER_CURSOR,
+            before=before,
+            reverse=bool(last),
+            expect=min(last, 32) if last else 32,
+        )
+        async with aclosing(pages):
+            async for page in pages:
+                cursor = max(page[0].cursor, page[-1].cursor)
+                for start in range(0, len(page), step := 1 if _has_pack(page) else len(page)):
+                    part = page[start : start + step]
+                    rows = [
+                        row
+                        for stored in (reversed(part) if last else part)
+                        for row in self._rows_of(stored, types)
+                        if row.seq > after
+                    ]
+                    if self._ids:
+                        rows = await self._ids.without_repeats(rows, cursor)
+                    yield rows[::-1] if last else rows, max(part[0].cursor, part[-1].cursor)
+
+    async def _end(self) -> int:
+        """The newest cursor. Reads by type stop there, so that they all see the same log."""
+        newest = await self._client.first(self._session, reverse=True)
+        return newest.cursor if newest else 0
+
+    async def _plan(
+        self, events: list[StoredEvent]
+    ) -> list[tuple[StoredEvent, dict[str, str], str]]:
+        """What to append, with its stamps and its dedup key."""
+        with_ids = sum([event.id is not None for event in events])
+        can_pack_ids = False
+        if self._ids and with_ids >= packs.LEAST_EVENTS:
+            can_pack_ids = await self._ids.learn(at_most=with_ids * _READS_PER_APPEND)
+            events = [*_unseen(events, self._ids.first_seqs)]
+        return [
+            (event, stamps, mapping.dedup_key(self._session, event.id or secrets.token_hex(12)))
+            for event, stamps in _in_packs(events, can_pack_ids)
+        ]
 
 
 class Log(Blocking[AsyncLog]):
@@ -100,44 +154,6 @@ class Log(Blocking[AsyncLog]):
     append = blocking(AsyncLog.append)
     read = blocking(AsyncLog.read)
     follow = blocking_iterator(AsyncLog.follow)
-
-
-class AsyncMailbox:
-    """Messages between the Runs of one shared scope. Whoever can read the scope can read them."""
-
-    def __init__(self, context: Context) -> None:
-        self._context = context
-
-    async def send(self, to: str, payload: Any, *, id: str | None = None) -> None:
-        """Leave JSON data or bytes for the Run with this uid. One sender's `id` arrives once."""
-        if id is not None:
-            mapping.check_name(id, "a message's id")
-            id = f"{mapping.segment(self._context.author.run)}/{id}"
-        await self._inbox(to).append(Event("message", payload, id=id))
-
-    async def read(self, *, after: int = 0, wait: float | timedelta = 0) -> list[Entry]:
-        """This Run's messages after the `seq` given, waiting up to `wait` for the first.
-
-        Nothing is consumed: keep the last `seq` in the state, and pass it as `after`.
-        """
-        give_up_at = time.monotonic() + seconds(wait, "wait", least=0)
-        inbox = self._inbox(self._context.author.run)
-        poll = Poll(self._context.connection.runtime)
-        while not (messages := await inbox.read(after=after)):
-            if (left := give_up_at - time.monotonic()) <= 0:
-                break
-            await poll.wait(had_news=False, at_most=left)
-        return messages
-
-    def _inbox(self, uid: str) -> AsyncLog:
-        return AsyncLog(self._context, self._context.scope.mailbox_session(uid))
-
-
-class Mailbox(Blocking[AsyncMailbox]):
-    __doc__ = AsyncMailbox.__doc__
-
-    send = blocking(AsyncMailbox.send)
-    read = blocking(AsyncMailbox.read)
 
 
 def _encode(event: Event) -> StoredEvent:
@@ -150,45 +166,50 @@ def _encode(event: Event) -> StoredEvent:
     return encoded
 
 
-def _in_packs(events: Sequence[StoredEvent]) -> Iterator[tuple[StoredEvent, dict[str, str]]]:
-    """What to append, with its stamps. An event with an id needs a dedup key of its own."""
+def _unseen(events: list[StoredEvent], stored_ids: Collection[str]) -> Iterator[StoredEvent]:
+    seen: set[str | None] = set()
+    for event in events:
+        if event.id is None or (event.id not in stored_ids and event.id not in seen):
+            seen.add(event.id)
+            yield event
 
+
+def _in_packs(
+    events: Sequence[StoredEvent], can_pack_ids: bool
+) -> Iterator[tuple[StoredEvent, dict[str, str]]]:
     def can_pack(event: StoredEvent) -> bool:
-        return event.id is None and not event.is_bytes and len(event.payload) < _PACK_BYTES
+        return (can_pack_ids or event.id is None) and packs.can_hold(event)
 
-    for packable, group in groupby(events, can_pack):
+    for is_packable, group in groupby(events, can_pack):
         run = list(group)
-        if not packable or len(run) < _LEAST_TO_PACK:
+        if not is_packable or len(run) < packs.LEAST_EVENTS:
             yield from ((event, codec.stamps(event)) for event in run)
             continue
-        pack: list[_Packed] = []
-        size = 0
-        for index, event in enumerate(run, 1):
-            pack.append(_Packed(event.type, event.role, msgspec.Raw(event.payload)))
-            size += len(event.payload) + 6 * (len(event.type) + len(event.role))
-            if index == len(run) or len(pack) == _PACK_EVENTS or size >= _PACK_BYTES:
-                packed = StoredEvent(_PACK_TYPE, "", None, False, msgspec.json.encode(pack))
-                yield packed, {codec.ENCODING_STAMP: "pack"}
-                pack, size = [], 0
+        for pack in packs.split(map(Packed.of, run)):
+            type = log_ids.PACK_TYPE if any(event.id for event in pack) else packs.TYPE
+            payload, stamps = packs.seal(pack)
+            yield StoredEvent(type, "", None, 0, payload), stamps
 
 
-def _entries(stored: wire.Event, after: int, types: Collection[str] | None) -> list[Entry]:
-    metadata = stored.metadata
-    encoding = metadata.get(codec.ENCODING_STAMP)
-    events: list[_Packed] = []
-    if encoding == "pack":
-        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            events = msgspec.json.decode(stored.payload, type=list[_Packed])
-    if not 0 < len(events) <= _PACK_EVENTS:
-        payload = codec.payload_of(stored.payload, is_bytes=encoding == "bytes")
-        events = [_Packed(stored.type, stored.role, payload)]
-    time, author, id = (
-        stored.timestamp.ToDatetime(UTC),
-        mapping.author_of(metadata),
-        codec.id_of(metadata),
-    )
-    return [
-        Entry(seq, None, time, event.type, event.role, event.payload, author, id)
-        for seq, event in enumerate(events, stored.cursor * _PACK_EVENTS - len(events) + 1)
-        if seq > after and (types is None or event.type in types)
-    ]
+def _has_pack(page: list[wire.Event]) -> bool:
+    return any(stored.type.startswith(packs.TYPE) for stored in page)
+
+
+def _rows_of(
+    stored: wire.Event, types: Collection[str] | None = None, *, is_guarded: bool
+) -> list[Row]:
+    """An entry's seq counts up to its cursor times the most events that a pack holds."""
+    metadata, last = stored.metadata, stored.cursor * _SEQS_PER_CURSOR
+    time, author = stored.timestamp.ToDatetime(UTC), mapping.author_of(metadata)
+    is_vouched = is_guarded and author is not None
+    if packs.is_pack(metadata):
+        with suppress(ValueError):  # Other mindD clients may store anything.
+            pack = packs.unseal(stored.payload)
+            return [
+                Row(seq, None, time, author, is_vouched, each.event())
+                for seq, each in enumerate(pack, last - len(pack) + 1)
+                if types is None or each.type in types
+            ]
+    if types is not None and stored.type not in types:
+        return []
+    return [Row(last, None, time, author, is_vouched, codec.from_wire(stored, metadata))]

@@ -2,32 +2,28 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, ClassVar, Generic, Self, TypedDict, TypeVar, Unpack, overload
+from typing import Any, ClassVar, Self, TypedDict, Unpack
 
-from hived_memory import telemetry
+from hived_memory import mapping, telemetry
 from hived_memory.clients.connection import DEFAULT_RETRY_FOR, DEFAULT_TIMEOUT, Connection
 from hived_memory.clients.endpoint import TLS
 from hived_memory.clients.episodic import EpisodicClient
 from hived_memory.clients.kv import KVClient
-from hived_memory.clients.runtime import Runtime, Tasks, Threads, run_blocking
-from hived_memory.codec import state as state_codec
+from hived_memory.clients.runtime import Runtime, Tasks, Threads
 from hived_memory.codec.classes import Classes
 from hived_memory.drone.blocking import blocking
 from hived_memory.drone.context import Context
 from hived_memory.drone.credentials import Renew, RunCredentials, Token
-from hived_memory.drone.journal import AsyncCheckpoints, AsyncTranscript, Checkpoints, Transcript
+from hived_memory.drone.journal import AsyncCalls, AsyncJournal, Calls, Journal
+from hived_memory.drone.journal import Resumed as Resumed
+from hived_memory.drone.opened import OpenJournals
 from hived_memory.drone.scopes import AsyncBlocks, AsyncSharedMemory, Blocks, SharedMemory
 from hived_memory.errors import InvalidInputError, PermissionDeniedError, UsageError
 from hived_memory.grant import Grant, read_bootstrap
-from hived_memory.journal import events as event_codec
-from hived_memory.journal.reader import Reader
-from hived_memory.journal.writer import Writer
+from hived_memory.journal.attempt import Attempt
+from hived_memory.journal.site import Site
 from hived_memory.mapping import Scope
-from hived_memory.types import Entry, Event, Run
-
-T = TypeVar("T")
+from hived_memory.types import Run
 
 _CLOSING_PATIENCE = 2.0
 
@@ -49,19 +45,6 @@ class Options(TypedDict, total=False):
     """Seconds for which a failing call is tried again, where that is safe; 15."""
 
 
-@dataclass(frozen=True)
-class Resumed(Generic[T]):
-    """Where the Run had got to."""
-
-    state: T = field(repr=False)
-    """The last committed state; None before the first."""
-    step: int
-    ref: str
-    """Empty before the first commit."""
-    events: list[Entry] = field(repr=False)
-    """What was appended to the transcript after that state."""
-
-
 class _Handle(ABC):
     """How either kind of handle is opened."""
 
@@ -78,7 +61,7 @@ class _Handle(ABC):
         return cls(grant, **options)
 
 
-class AsyncRunMemory(AsyncBlocks, _Handle):
+class AsyncRunMemory(AsyncBlocks, AsyncCalls, _Handle):
     """One attempt's memory, for asyncio. It belongs to the event loop that first uses it."""
 
     _runtime: ClassVar[type[Runtime]] = Tasks
@@ -89,9 +72,7 @@ class AsyncRunMemory(AsyncBlocks, _Handle):
         if unknown := options.keys() - Options.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
         runtime = self._runtime()
-        self._classes = Classes(options.get("types", ()))
         self._credentials = RunCredentials(grant, options.get("renew"), runtime)
-        self._attributes = telemetry.run_attributes(grant.run)
         self._connection = Connection(
             grant.endpoint,
             self._credentials,
@@ -99,29 +80,28 @@ class AsyncRunMemory(AsyncBlocks, _Handle):
             tls=options.get("tls"),
             timeout=options.get("timeout", DEFAULT_TIMEOUT),
             retry_for=options.get("retry_for", DEFAULT_RETRY_FOR),
-            attributes=self._attributes,
+            attributes=telemetry.run_attributes(grant.run),
         )
+        scope = Scope.of_run(grant.run.uid)
         # Neither touches a block until it is used, so a grant may leave kv or episodic out.
         kv = KVClient(self._connection, grant.claims.blocks.get("kv", ""))
         episodic = EpisodicClient(self._connection, grant.claims.blocks.get("episodic", ""))
-        scope = Scope.of_run(grant.run.uid)
-        self._writer = Writer(kv, episodic, grant.run, options.get("checkpoint_ref", ""))
-        self._reader = Reader(kv, episodic, scope)
-        super().__init__(self._context_of(scope))
+        is_guarded = grant.claims.iss == mapping.ISSUERS["run"]
+        own = Site(kv, episodic, scope, is_guarded=is_guarded)
+        attempt = Attempt(grant.run, own, options.get("checkpoint_ref", ""))
+        context = Context(self._connection, self._credentials, scope, attempt)
+        journals = OpenJournals(attempt, Classes(options.get("types", ())))
+        AsyncBlocks.__init__(self, context, journals)
+        AsyncCalls.__init__(self, journals.own(context))
+        self._shared: dict[Scope, AsyncSharedMemory] = {}
 
     @property
     def run(self) -> Run:
         return self._credentials.grant.run
 
-    @cached_property
-    def transcript(self) -> AsyncTranscript:
-        self._require_journal_blocks()
-        return AsyncTranscript(self._context, self._reader, self._writer)
-
-    @cached_property
-    def checkpoints(self) -> AsyncCheckpoints:
-        self._require_journal_blocks()
-        return AsyncCheckpoints(self._reader, self._classes)
+    def journal(self, name: str) -> AsyncJournal:
+        """Another journal of the Run, with its own steps, transcript and calls."""
+        return AsyncJournal(self._journals.named(self._context, name))
 
     def shared(self, scope: str) -> AsyncSharedMemory:
         """The scope `session`, `agent` or `colony/<name>`, which the grant must declare."""
@@ -131,44 +111,10 @@ class AsyncRunMemory(AsyncBlocks, _Handle):
                 f"the grant does not share {scope!r}; the Keeper declares it with "
                 f"grant(run, shared={{{scope!r}: 'read'}}), or 'write'"
             )
-        return AsyncSharedMemory(self._context_of(shared))
-
-    @overload
-    async def resume(self) -> Resumed[Any]: ...
-    @overload
-    async def resume(self, kind: type[T]) -> Resumed[T | None]: ...
-    async def resume(self, kind: type[Any] | None = None) -> Resumed[Any]:
-        """Take the Run over and return its last committed state, as a `kind` if one is given.
-
-        From here on, every earlier attempt is refused.
-        """
-        self._require_journal_blocks()
-        self._context.check_granted_writing()
-        state_codec.check_kind(kind)
-        if kind is not None:
-            self._classes = self._classes.including(kind)
-        with telemetry.span("hived_memory.resume", self._attributes) as span:
-            found, encoded, events = await self._writer.resume()
-            step = found.head.step
-            self._note_step(span, step)
-            state = state_codec.decode(encoded, self._classes, kind) if step else None
-            return Resumed(state, step, found.ref(step) if step else "", events)
-
-    async def commit(
-        self, state: object, events: Iterable[Event] = (), *, step: int | None = None
-    ) -> str:
-        """Store the state and the events, both or neither, as the next step. Returns its ref.
-
-        If this raises anything but InvalidInputError, or is cancelled, the commit may have landed:
-        call `resume()` to find out before writing again.
-        """
-        self._context.check_writable()
-        with telemetry.span("hived_memory.commit", self._attributes) as span:
-            encoded = state_codec.encode(state, self._classes)
-            listed = [events] if isinstance(events, Event) else events or ()
-            found = await self._writer.commit(encoded, [*map(event_codec.encode, listed)], step)
-            self._note_step(span, found.head.step)
-            return found.ref(found.head.step)
+        if shared not in self._shared:
+            context = Context(self._connection, self._credentials, shared, self._journals.attempt)
+            self._shared[shared] = AsyncSharedMemory(context, self._journals)
+        return self._shared[shared]
 
     def refresh(self, token: Token) -> None:
         """Use this token from now on. An empty one, as most heartbeats carry, changes nothing."""
@@ -177,7 +123,8 @@ class AsyncRunMemory(AsyncBlocks, _Handle):
     async def flush(self) -> None:
         """Wait until other mindD clients can see every event. Commits are durable without it."""
         self._connection.check()
-        await self._writer.flush()
+        self._journals.attempt.check_not_replaced()
+        await self._journals.flush()
 
     async def close(self) -> None:
         """Flush if the server is answering, and hang up. The Run stays open for other attempts."""
@@ -186,10 +133,14 @@ class AsyncRunMemory(AsyncBlocks, _Handle):
             connection.check()
         except UsageError:  # Closed already, or its connection is another process's or loop's.
             return
-        connection.timeout = min(connection.timeout, _CLOSING_PATIENCE)
+        longest_call, connection.timeout = (
+            connection.timeout,
+            min(connection.timeout, _CLOSING_PATIENCE),
+        )
         connection.retry_for = min(connection.retry_for, _CLOSING_PATIENCE / 2)
         try:
-            await self._writer.close(_CLOSING_PATIENCE)
+            await connection.runtime.settle(longest_call)
+            await self._journals.close(_CLOSING_PATIENCE)
         finally:
             await connection.close()
 
@@ -202,23 +153,12 @@ class AsyncRunMemory(AsyncBlocks, _Handle):
     def __repr__(self) -> str:
         return f"<AsyncRunMemory of {self.run}>"
 
-    def _note_step(self, span: telemetry.Attributed, step: int) -> None:
-        span.set_attribute(telemetry.STEP, step)
-        self._connection.span_attributes[telemetry.STEP] = step
-
-    def _context_of(self, scope: Scope) -> Context:
-        return Context(self._connection, self._credentials, scope, self._writer.check_not_replaced)
-
-    def _require_journal_blocks(self) -> None:
-        self._context.namespace("kv")
-        self._context.namespace("episodic")
-
 
 class _OnThreads(AsyncRunMemory):
     _runtime = Threads
 
 
-class RunMemory(Blocks[AsyncRunMemory], _Handle):
+class RunMemory(Blocks[AsyncRunMemory], Calls[AsyncRunMemory], _Handle):
     """One attempt's memory. It is safe to use from several threads."""
 
     def __init__(self, grant: Grant, **options: Unpack[Options]) -> None:
@@ -228,30 +168,14 @@ class RunMemory(Blocks[AsyncRunMemory], _Handle):
     def run(self) -> Run:
         return self._core.run
 
-    @cached_property
-    def transcript(self) -> Transcript:
-        return Transcript(self._core.transcript)
-
-    @cached_property
-    def checkpoints(self) -> Checkpoints:
-        return Checkpoints(self._core.checkpoints)
+    def journal(self, name: str) -> Journal:
+        """Another journal of the Run, with its own steps, transcript and calls."""
+        return Journal(self._core.journal(name))
 
     def shared(self, scope: str) -> SharedMemory:
         """The scope `session`, `agent` or `colony/<name>`, which the grant must declare."""
         return SharedMemory(self._core.shared(scope))
 
-    @overload
-    def resume(self) -> Resumed[Any]: ...
-    @overload
-    def resume(self, kind: type[T]) -> Resumed[T | None]: ...
-    def resume(self, kind: Any = None) -> Resumed[Any]:
-        """Take the Run over and return its last committed state, as a `kind` if one is given.
-
-        From here on, every earlier attempt is refused.
-        """
-        return run_blocking(self._core.resume(kind))
-
-    commit = blocking(AsyncRunMemory.commit)
     flush = blocking(AsyncRunMemory.flush)
     close = blocking(AsyncRunMemory.close)
 

@@ -1,23 +1,30 @@
 """The blocks that every scope has, private or shared."""
 
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import TypeVar
 
 from hived_memory.drone.artifacts import Artifacts, AsyncArtifacts
-from hived_memory.drone.blocking import Blocking
+from hived_memory.drone.blocking import Blocking, blocking
 from hived_memory.drone.context import Context
+from hived_memory.drone.journal import AsyncSharedJournal, SharedJournal
 from hived_memory.drone.knowledge import AsyncKnowledge, Knowledge
 from hived_memory.drone.kv import KV, AsyncKV
 from hived_memory.drone.lease import AsyncLease, Lease
-from hived_memory.drone.log import AsyncLog, AsyncMailbox, Log, Mailbox
+from hived_memory.drone.log import AsyncLog, Log
+from hived_memory.drone.mailbox import AsyncMailbox, Mailbox
+from hived_memory.drone.opened import OpenJournals
+from hived_memory.journal.site import listing
 
 _Seconds = float | timedelta
+_LOGS_KEPT = 64  # Each keeps what it has learned of its ids.
 
 
 class AsyncBlocks:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, journals: OpenJournals) -> None:
         self._context = context
+        self._journals = journals
+        self._logs = lru_cache(_LOGS_KEPT)(partial(AsyncLog, context))
 
     @cached_property
     def kv(self) -> AsyncKV:
@@ -32,10 +39,16 @@ class AsyncBlocks:
         return AsyncKnowledge(self._context)
 
     def log(self, name: str) -> AsyncLog:
-        return AsyncLog(self._context, self._context.scope.log_session(name))
+        return self._logs(self._context.scope.log_session(name))
 
     def lease(self, name: str, *, ttl: _Seconds = 30, wait: _Seconds = 0) -> AsyncLease:
         return AsyncLease(self._context, self._context.scope.lease_key(name), ttl=ttl, wait=wait)
+
+    async def journal_names(self, prefix: str = "") -> list[str]:
+        """The names of the scope's journals that start with `prefix`, in order."""
+        self._context.namespace("kv")
+        listed = await listing(self._journals.attempt.own.kv, self._context.scope, prefix)
+        return [each.name for each in listed if each.is_in_use]
 
 
 Core = TypeVar("Core", bound=AsyncBlocks)
@@ -60,6 +73,8 @@ class Blocks(Blocking[Core]):
     def lease(self, name: str, *, ttl: _Seconds = 30, wait: _Seconds = 0) -> Lease:
         return Lease(self._core.lease(name, ttl=ttl, wait=wait))
 
+    journal_names = blocking(AsyncBlocks.journal_names)
+
 
 class AsyncSharedMemory(AsyncBlocks):
     """A scope that the grant shares with other Runs."""
@@ -68,6 +83,10 @@ class AsyncSharedMemory(AsyncBlocks):
     def mailbox(self) -> AsyncMailbox:
         return AsyncMailbox(self._context)
 
+    def journal(self, name: str) -> AsyncSharedJournal:
+        """The scope's journal of this name. Between Runs, the later `resume()` wins."""
+        return AsyncSharedJournal(self._journals.named(self._context, name))
+
 
 class SharedMemory(Blocks[AsyncSharedMemory]):
     __doc__ = AsyncSharedMemory.__doc__
@@ -75,3 +94,7 @@ class SharedMemory(Blocks[AsyncSharedMemory]):
     @cached_property
     def mailbox(self) -> Mailbox:
         return Mailbox(self._core.mailbox)
+
+    def journal(self, name: str) -> SharedJournal:
+        """The scope's journal of this name. Between Runs, the later `resume()` wins."""
+        return SharedJournal(self._core.journal(name))

@@ -65,8 +65,7 @@ async def _attempt_in_head(grant: Grant) -> int:
     connection = Connection(grant.endpoint, Minted(lambda: grant.token), Threads(), retry_for=0)
     try:
         kv = KVClient(connection, mapping.DEFAULT_NAMESPACE)
-        found = await heads.find(kv, mapping.Scope.of_run(grant.run.uid))
-        return found.head.attempt if found else 0
+        return await heads.attempt_of(kv, mapping.Scope.of_run(grant.run.uid))
     finally:
         await connection.close()
 

@@ -1,70 +1,80 @@
-"""Ending a Run's journal from outside: closing it, and erasing its history."""
+"""Ending a Run's journals from outside: closing them, and marking them purged."""
 
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from hived_memory import mapping
-from hived_memory.clients.episodic import EpisodicClient
-from hived_memory.clients.kv import KVClient
-from hived_memory.clients.swap import Swap
-from hived_memory.errors import DataLossError, StaleAttemptError
+from hived_memory.errors import DataLossError
 from hived_memory.journal import head as heads
 from hived_memory.journal import records
 from hived_memory.journal.head import Found
 from hived_memory.journal.records import Head
 from hived_memory.journal.shipper import Shipper
-from hived_memory.mapping import Scope
-from hived_memory.types import Author
+from hived_memory.journal.site import Site, listing
+from hived_memory.journal.store import Store
 
 
-async def close(kv: KVClient, episodic: EpisodicClient, uid: str) -> Found:
-    """Fence every attempt, past and future, and ship the outbox. Can be repeated."""
-    # Closed from the first write on, so that no attempt can slip in while the outbox ships.
-    found = await heads.take_over(
-        kv, Scope.of_run(uid), lambda found: replace(found.head, closed=True, run=uid)
-    )
-    shipper = Shipper(episodic, found)
+async def close(own: Site, uid: str) -> None:
+    """Fence every attempt, past and future, and ship each outbox. Can be repeated."""
+
+    async def closed(found: Found) -> Head | None:
+        return None if found.head.is_settled else replace(found.head, closed=True, run=uid)
+
+    # The Run's own head first: from then on, no attempt can open a name that is not listed here.
+    fenced = [await heads.take_over(await heads.find_or_create(own), closed)]
+    for listed in await listing(own.kv, own.scope):
+        if not listed.is_settled:
+            found = await heads.find_or_create(own._replace(name=listed.name))
+            fenced.append(await heads.take_over(found, closed))
+    for found in fenced:
+        if not found.head.is_settled:
+            await _ship(found)
+
+
+async def mark_purged(own: Site, uid: str) -> None:
+    """Close the Run's journals and drop what they hold. Each head stays, to go on fencing."""
+
+    async def emptied(found: Found) -> Head:
+        old = found.head
+        return Head(attempt=old.attempt, agent=old.agent, run=uid, closed=True, purged=True)
+
+    async def mark(site: Site) -> None:
+        try:
+            found = await heads.find_or_create(site)
+        except DataLossError:
+            await _replace_damaged_head(site, uid)
+            found = await heads.find_or_create(site)
+        await heads.take_over(found, emptied)
+
+    await mark(own)
+    for listed in await listing(own.kv, own.scope):
+        await mark(own._replace(name=listed.name))
+
+
+async def _ship(found: Found) -> None:
+    shipper = Shipper(found)
     try:
         await shipper.drain()
     finally:
         shipper.stop()
-    emptied = shipper.trim(found.head)
-    try:
-        return await heads.swap(found, emptied)
-    except StaleAttemptError:  # Another operator is closing it too, and has the same to record.
-        return found._replace(head=emptied)
+    # If this loses, another operator is closing the Run too, and has the same to record.
+    await heads.swap(found.store, found.version, shipper.trim(found.head)).run()
 
 
-async def mark_purged(kv: KVClient, uid: str) -> Found:
-    """Close the Run and drop its outbox and history. The head stays, to go on fencing."""
-
-    def emptied(found: Found) -> Head:
-        old = found.head
-        return Head(attempt=old.attempt, agent=old.agent, run=uid, closed=True, purged=True)
-
-    try:
-        return await heads.take_over(kv, Scope.of_run(uid), emptied)
-    except DataLossError:
-        await _replace_damaged_head(kv, uid)
-        return await heads.take_over(kv, Scope.of_run(uid), emptied)
-
-
-async def _replace_damaged_head(kv: KVClient, uid: str) -> None:
+async def _replace_damaged_head(site: Site, uid: str) -> None:
     """Leave one head that can be read, in place of a corrupt one or of several."""
-    scope = Scope.of_run(uid)
-    items = await kv.scan(scope.head_prefix, values=True)
+    items = await site.kv.scan(site.scope.head_prefix_of(site.name), values=True)
     for item in items:
         with suppress(DataLossError):  # A newer format is no damage, and still raises.
-            records.HEAD.unseal(item.value)
+            records.open_head(item.value)
     if not items:
         return
     kept = max(items, key=lambda item: item.version > 1)
     author = mapping.author_of(kept.metadata)
     fence = Head(agent=author.agent if author else "", run=uid, closed=True, purged=True)
-    stamps = mapping.stamps(Author(fence.agent, uid), scope)
     # Whoever wins this swap has left a sound head, which the caller then takes over.
-    await Swap(kv, kept.key, records.seal(fence), stamps, if_version=kept.version).run()
+    await heads.swap(Store.of(site, kept.key.rpartition("/")[2], fence), kept.version, fence).run()
     for rival in items:
         if rival is not kept:
-            await kv.delete(rival.key)
+            await site.kv.delete(rival.key)

@@ -1,24 +1,49 @@
-"""Events as bytes and back, for the transcript, logs and mailboxes alike."""
+"""Events as bytes and back, for transcripts, logs and mailboxes alike."""
 
 from collections.abc import Collection, Mapping
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from hived_memory import mapping
+from hived_memory._wire import episodic as wire
 from hived_memory.codec import payloads
 from hived_memory.codec.payloads import Encoding
 from hived_memory.errors import InvalidInputError, LimitError
 from hived_memory.journal.records import StoredEvent
-from hived_memory.types import Event
+from hived_memory.types import Author, Entry, Event
 
 MAX_EPISODIC_PAYLOAD = 3 * 1024 * 1024
 """Leaves room in mindD's 4 MiB message for everything else."""
-_MAX_LABEL = 1024
+MAX_LABEL = 1024
 
-ENCODING_STAMP = "hived-encoding"
-_ID_STAMP = "hived-id"
+CALL = "hived.call"
+CALL_STARTED = "hived.call.started"
+CALL_UNSTORED = "hived.call.unstored"
+CALL_TYPES = frozenset({CALL, CALL_STARTED, CALL_UNSTORED})
+
+ENCODINGS = {"json": Encoding.JSON, "bytes": Encoding.BYTES, "tagged": Encoding.TAGGED}
+ENCODING_NAMES = {each: name for name, each in ENCODINGS.items()}
 _EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class Row(NamedTuple):
+    """An entry whose payload is still encoded."""
+
+    seq: int
+    step: int | None
+    time: datetime
+    author: Author | None
+    is_vouched: bool
+    event: StoredEvent
+
+    def entry(self) -> Entry:
+        seq, step, time, author, is_vouched, event = self
+        payload = payloads.decode(event.payload_encoding, event.payload)
+        duration = None if event.duration is None else event.duration / 1e6
+        return Entry(
+            seq, step, time, event.type, event.role, payload, author, event.id, is_vouched, duration
+        )
 
 
 def encode(event: Event) -> StoredEvent:
@@ -26,31 +51,44 @@ def encode(event: Event) -> StoredEvent:
         raise InvalidInputError(f"expected an Event, not {type(event).__name__}")
     if not mapping.check_text(event.type, "an event's type"):
         raise InvalidInputError("an event's type cannot be empty")
-    if len(event.type) + len(mapping.check_text(event.role, "an event's role")) > _MAX_LABEL:
-        raise LimitError(f"an event's type and role take over {_MAX_LABEL} characters together")
+    if event.type in CALL_TYPES:
+        raise InvalidInputError(f"only call() records events of type {event.type!r}; use another")
+    if len(event.type) + len(mapping.check_text(event.role, "an event's role")) > MAX_LABEL:
+        raise LimitError(f"an event's type and role take over {MAX_LABEL} characters together")
     if event.id is not None:
-        mapping.check_name(event.id, "an event's id")
-        if len(event.id) > _MAX_LABEL:
-            raise LimitError(f"an event's id takes over {_MAX_LABEL} characters; hash it")
+        check_label(event.id, "an event's id")
     encoding, payload = payloads.encode(event.payload, "the event's payload")
-    is_bytes = encoding == Encoding.BYTES
-    return StoredEvent(event.type, event.role, event.id, is_bytes, payload)
+    return StoredEvent(event.type, event.role, event.id, encoding, payload)
+
+
+def check_label(label: str, what: str) -> None:
+    mapping.check_name(label, what)
+    if len(label) > MAX_LABEL:
+        raise LimitError(f"{what} takes over {MAX_LABEL} characters; hash it")
 
 
 def stamps(event: StoredEvent) -> dict[str, str]:
     """The metadata for what mindD's event has no field for."""
-    metadata = {ENCODING_STAMP: "bytes"} if event.is_bytes else {}
+    metadata = {}
+    if event.encoding:
+        metadata[mapping.ENCODING_STAMP] = ENCODING_NAMES[event.payload_encoding]
     if event.id is not None:
-        metadata[_ID_STAMP] = quote(event.id)
+        metadata[mapping.ID_STAMP] = quote(event.id)
+    if event.duration is not None:
+        metadata[mapping.DURATION_STAMP] = str(event.duration)
     return metadata
 
 
-def id_of(metadata: Mapping[str, str]) -> str | None:
-    return unquote(metadata[_ID_STAMP]) if _ID_STAMP in metadata else None
-
-
-def payload_of(stored: bytes, *, is_bytes: bool) -> Any:
-    return payloads.decode(Encoding(is_bytes), stored)
+def from_wire(stored: wire.Event, metadata: Mapping[str, str]) -> StoredEvent:
+    id, duration = metadata.get(mapping.ID_STAMP), metadata.get(mapping.DURATION_STAMP, "")
+    return StoredEvent(
+        stored.type,
+        stored.role,
+        id and unquote(id),
+        ENCODINGS.get(metadata.get(mapping.ENCODING_STAMP, ""), Encoding.JSON),
+        stored.payload,
+        int(duration) if duration.isdecimal() and len(duration) < 19 else None,
+    )
 
 
 def check_selection(
@@ -60,7 +98,10 @@ def check_selection(
     for name, value in (("after", after), ("last", last or 0)):
         if type(value) is not int or not 0 <= value < 2**63:
             raise InvalidInputError(f"{name}= must be an integer from 0 up, not {value!r:.40}")
-    return None if types is None else frozenset([types] if isinstance(types, str) else types)
+    if types is None:
+        return None
+    listed = [types] if isinstance(types, str) else types
+    return frozenset(filter(None, [mapping.check_text(each, "each of types=") for each in listed]))
 
 
 def time_of(microseconds: int) -> datetime:

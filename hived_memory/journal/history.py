@@ -16,7 +16,7 @@ _USUAL_SEGMENT_BYTES = 32 * 1024
 
 async def latest_state(found: Found) -> bytes:
     """The encoded state at the head's step, usually in one round trip. Empty before the first."""
-    store, _, head = found
+    store, head = found.store, found.head
     if not head.step:
         return b""
     snapshot = store.snapshot_chunks(head.base, head.snapshot_size)
@@ -43,7 +43,7 @@ async def state_at(found: Found, step: int) -> bytes:
             if checkpoint.is_whole or checkpoint.step <= base or trail[0].step != step:
                 break
     if not trail or trail[0].step != step:
-        raise NotFoundError(f"the Run has no checkpoint at step {step}")
+        raise NotFoundError(f"{store.site} has no checkpoint at step {step}")
 
     wanted, state = trail[0], b""
     if not trail[-1].is_whole:
@@ -56,7 +56,7 @@ async def state_at(found: Found, step: int) -> bytes:
 
 async def checkpoints_back(found: Found, step: int) -> AsyncGenerator[Checkpoint, None]:
     """Every checkpoint up to `step`, newest first."""
-    store, _, head = found
+    store, head = found.store, found.head
     for checkpoint in reversed(head.checkpoints):
         if checkpoint.step <= step:
             yield checkpoint
@@ -84,7 +84,7 @@ def _cover(segments: list[tuple[int, ...]], step: int) -> list[tuple[int, int]]:
             chosen.append((first, last))
             step = first - 1
     if step:
-        raise records.damaged(f"the Run's history at step {step}")
+        raise records.damaged(f"the journal's history at step {step}")
     return chosen
 
 
@@ -92,7 +92,7 @@ def _open_segment(store: Store, key: str, value: bytes) -> tuple[Checkpoint, ...
     checkpoints = records.SEGMENT.unseal(value)
     first, last = store.keys.numbers_in(key)
     if not checkpoints or checkpoints[0].step < first or checkpoints[-1].step != last:
-        raise records.damaged(f"the Run's history at step {last}")
+        raise records.damaged(f"the journal's history at step {last}")
     return checkpoints
 
 
@@ -112,8 +112,8 @@ async def _replay(
             for data in contents:
                 replay.apply(records.SPLICES.unpack(data))
         except ValueError:
-            raise records.damaged("a checkpoint of the Run") from None
+            raise records.damaged("a checkpoint of the journal") from None
         state = replay.result()
     if records.digest(state) != digest:
-        raise records.damaged("the Run's state")
+        raise records.damaged("the journal's state")
     return state

@@ -4,21 +4,27 @@ from itertools import accumulate, pairwise
 from typing import Annotated, Generic, TypeAlias, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from hived_memory.codec.delta import Splice
+from hived_memory.codec.payloads import Encoding
 from hived_memory.errors import ConfigError, DataLossError
+from hived_memory.types import Author
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MAGIC = b"HVJ"
 _HEADER = _MAGIC + bytes([FORMAT_VERSION])
+_HEADERS = (_MAGIC + b"\x01", _HEADER)
 _BODY_AT = len(_HEADER) + 8
 
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0)]
 Size: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**30)]
 Microseconds: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**57)]
+
+_ENCODINGS = tuple(Encoding)
 
 digest = xxh3_64_intdigest
 pack = msgspec.msgpack.Encoder().encode
@@ -52,15 +58,22 @@ class Checkpoint(_Record, frozen=True):
     """The state itself if `is_whole`; otherwise the splices that make it from the one before."""
 
 
-class StoredEvent(_Record, frozen=True):
+class StoredEvent(_Record, frozen=True, omit_defaults=True):
     type: str
     role: str
     id: str | None
-    is_bytes: bool
+    encoding: Annotated[int, msgspec.Meta(ge=0, le=max(Encoding).value)] | bool
+    """In format 1, whether the payload is bytes."""
     payload: bytes
+    duration: Count | None = None
+    """Of a call, in microseconds."""
+
+    @property
+    def payload_encoding(self) -> Encoding:
+        return _ENCODINGS[self.encoding]
 
 
-class Batch(_Record, frozen=True):
+class Batch(_Record, frozen=True, omit_defaults=True):
     """The events of one commit."""
 
     first: Count
@@ -68,6 +81,8 @@ class Batch(_Record, frozen=True):
     step: Count
     time: Microseconds
     data: bytes | Blob
+    author: Author | None = None
+    """Who committed it, where that need not be the head's Run."""
 
     @property
     def last(self) -> int:
@@ -118,6 +133,22 @@ class Head(_Record, frozen=True):
     checkpoints: tuple[Checkpoint, ...] = ()
     batches: tuple[Batch, ...] = ()
 
+    # Since format 2.
+    generation: str = ""
+    """Takes the place of the head's id in the journal's keys, once it has been deleted."""
+    deleted: bool = False
+    """And not resumed since."""
+    erasing: tuple[str, ...] = ()
+    """Earlier generations, of which something may be left."""
+    unpacked: Count = 0
+    """How many events were committed in format 1."""
+    pack_roles: tuple[str, ...] = ()
+    """Those that the shipped packs have."""
+
+    @property
+    def is_settled(self) -> bool:
+        return self.closed and not self.checkpoints and not self.batches
+
     @property
     def stored_step(self) -> int:
         """The last step that is in a segment."""
@@ -149,7 +180,9 @@ class Codec(Generic[T]):
                 f"{FORMAT_VERSION}; upgrade hived-memory"
             )
         body = memoryview(stored)[_BODY_AT:]
-        if stored[:_BODY_AT] != _HEADER + xxh3_64_digest(body):
+        if stored[: len(_HEADER)] not in _HEADERS or stored[
+            len(_HEADER) : _BODY_AT
+        ] != xxh3_64_digest(body):
             raise damaged(self._what)
         return self.unpack(body)
 
@@ -160,11 +193,16 @@ def seal(record: Head | tuple[Checkpoint, ...]) -> bytes:
     return b"".join((_HEADER, xxh3_64_digest(body), body))
 
 
+def open_head(stored: bytes) -> Head:
+    head = HEAD.unseal(stored)
+    return head if stored.startswith(_HEADER) else replace(head, unpacked=head.events)
+
+
 def damaged(what: str) -> DataLossError:
     return DataLossError(f"{what} is damaged or missing; restore mindD's storage from a backup")
 
 
-HEAD = Codec("the Run's head", Head)
-SEGMENT = Codec("a segment of the Run's history", tuple[Checkpoint, ...])
-SPLICES = Codec("a checkpoint of the Run", list[Splice])
-EVENTS = Codec("a batch of the Run's events", list[StoredEvent])
+HEAD = Codec("the journal's head", Head)
+SEGMENT = Codec("a segment of the journal's history", tuple[Checkpoint, ...])
+SPLICES = Codec("a checkpoint of the journal", list[Splice])
+EVENTS = Codec("a batch of the journal's events", list[StoredEvent])

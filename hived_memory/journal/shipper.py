@@ -1,30 +1,54 @@
-"""Emptying the outbox in the background: events to episodic, checkpoints to segments."""
+"""Emptying the outbox in the background: events to episodic, checkpoints to segments.
+
+Packs never overlap, although a replaced shipper may still be at work and pack otherwise:
+
+1. Both have been told that the events up to 10 are stored, so both send under the key of 11.
+2. The old one's pack of 11 to 14 arrives first.
+3. The new one's pack of 11 to 20 is a duplicate, and mindD answers with the stored one.
+4. So the new one goes on from 15. By induction, every send starts where a stored event ends.
+
+A shipper of format 1 knows none of this and sends every number, so its events go alone.
+"""
 
 import logging
+import time
 from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from hived_memory.clients.episodic import EpisodicClient
+from hived_memory import errors, telemetry
 from hived_memory.clients.runtime import Worker
-from hived_memory.errors import HivedMemoryError, UnavailableError, UsageError
-from hived_memory.journal import records, transcript
+from hived_memory.journal import head as heads
+from hived_memory.journal import packs, records, shipment
 from hived_memory.journal.head import Found
+from hived_memory.journal.packs import Packed
 from hived_memory.journal.records import Batch, Checkpoint, Head, StoredEvent
 
 _log = logging.getLogger("hived_memory")
 
-# Each head resends the outbox and each segment costs a call; these balance the two.
+# Each head resends the outbox and each shipment costs a call; these balance the two.
 _SEGMENT_BYTES = 16 * 1024
 _SEGMENT_CHECKPOINTS = 8
-_FULL_BYTES = 128 * 1024  # Half of it is more than a segment needs, so a full outbox always drains.
-_FULL_BATCHES = 16
+_PACK_BYTES = 16 * 1024
+_PACK_SECONDS = 0.02
+_LATE_MICROSECONDS = 100_000
+_FULL_BYTES = 384 * 1024  # Half of it is more than a segment needs, so a full outbox always drains.
+_ITEM_BYTES = 64
+_BLOB_BYTES = 24 * 1024
+
+_LONGEST_BACKOFF = 10.0
 
 # Replay costs, counted in bytes that could be downloaded in the same time.
 _SEGMENT_COST = 8 * 1024
 _LEAST_COST_FOR_A_SNAPSHOT = 256 * 1024
+
+
+class _Shipped(NamedTuple):
+    events: int
+    cursor: int
+    pack_roles: tuple[str, ...]
 
 
 class _Snapshot(NamedTuple):
@@ -34,13 +58,13 @@ class _Snapshot(NamedTuple):
     """What it saves."""
 
 
-def _fullness(head: Head) -> float:
-    size = _weight(head.checkpoints) + _weight(head.batches)
-    return max(len(head.batches) / _FULL_BATCHES, size / _FULL_BYTES)
-
-
 def _weight(items: tuple[Checkpoint, ...] | tuple[Batch, ...]) -> int:
-    return sum([len(item.data) + 64 if isinstance(item.data, bytes) else 128 for item in items])
+    sizes = [len(item.data) if type(item.data) is bytes else _BLOB_BYTES for item in items]
+    return sum(sizes) + _ITEM_BYTES * len(sizes)
+
+
+def _outbox_bytes(head: Head) -> int:
+    return _weight(head.checkpoints) + _weight(head.batches)
 
 
 class Shipper:
@@ -50,42 +74,56 @@ class Shipper:
     one may drop. They share only immutable values, each replaced whole, so neither needs a lock.
     """
 
-    def __init__(self, episodic: EpisodicClient, found: Found) -> None:
-        runtime = episodic.connection.runtime
-        self._episodic = episodic
-        self._store, _, self._head = found
+    def __init__(self, found: Found) -> None:
+        self._store, self._head = found.store, found.head
+        runtime = self._store.kv.connection.runtime
         self._progress = runtime.signal()
+        self._urged = runtime.signal()
         self._outbox_worker = Worker(runtime, self._ship, "hived-memory-outbox")
         self._snapshot_worker = Worker(runtime, self._store_snapshot, "hived-memory-snapshot")
         self._flush_to = 0
-        self._is_stopped = False
+        self.is_stopped = self._is_urgent = False
+        self._is_shipping = self._is_snapshotting = False
         self._unstored_snapshot: tuple[_Snapshot, bytes] | None = None
         self._opened: tuple[Batch, list[StoredEvent]] | None = None
+        self._pause = 0.0
+        """Before the next shipment: to fill a pack, or after a failure."""
+        self._sent_at = time.monotonic()
+        self._streak = 0
+        """How many events have kept the shipper busy without a break."""
+        self._bytes_handed_over = 0
+        """Since the last shipment of events."""
 
         # What the server has acknowledged.
         self._acknowledgements = 0
-        self._shipped = self._head.shipped, self._head.shipped_cursor
-        self._segment_ends: tuple[int, ...] = (self._head.stored_step,)
+        head = found.head
+        self._shipped = _Shipped(head.shipped, head.shipped_cursor, head.pack_roles)
+        self._segment_ends: tuple[int, ...] = (head.stored_step,)
         self._snapshot: _Snapshot | None = None
         self._failure: Exception | None = None
 
-    def hand_over(self, head: Head, state: bytes | None = None) -> None:
-        """Ship what this head has committed. `state` is its encoded state, if that is new."""
+    def hand_over(self, head: Head, state: bytes | None = None, added: int = 0) -> None:
+        """Ship what this head has committed: `added` bytes more, and perhaps a new `state`."""
         self._head = head
+        self._bytes_handed_over += added
         if self._has_work():
             self._outbox_worker.wake()
-        due = head.replay_cost > max(2 * head.size, _LEAST_COST_FOR_A_SNAPSHOT)
-        unclaimed = self._snapshot and self._snapshot.step > head.base
-        if state and due and not unclaimed and not self._unstored_snapshot:
-            self._unstored_snapshot = _Snapshot(head.step, head.size, head.replay_cost), state
-            self._snapshot_worker.wake()
+            if self._pause and not self._failure and self._bytes_handed_over > 2 * _PACK_BYTES:
+                self._urge()
+        if state and head.replay_cost > max(2 * head.size, _LEAST_COST_FOR_A_SNAPSHOT):
+            unclaimed = self._snapshot and self._snapshot.step > head.base
+            if not unclaimed and not self._unstored_snapshot:
+                self._unstored_snapshot = _Snapshot(head.step, head.size, head.replay_cost), state
+                self._snapshot_worker.wake()
 
     def trim(self, head: Head) -> Head:
         """`head` without what has been acknowledged since it was written."""
-        shipped, cursor = self._shipped
+        shipped, cursor, roles = self._shipped
         if shipped > head.shipped:
             batches = tuple([batch for batch in head.batches if batch.last > shipped])
-            head = replace(head, shipped=shipped, shipped_cursor=cursor, batches=batches)
+            head = replace(
+                head, shipped=shipped, shipped_cursor=cursor, batches=batches, pack_roles=roles
+            )
         ends, snapshot = self._segment_ends, self._snapshot
         if head.checkpoints and head.checkpoints[0].step <= ends[-1]:
             head = _with_segments(head, ends)
@@ -96,47 +134,72 @@ class Shipper:
 
     async def make_room(self, head: Head) -> Head:
         """`head` trimmed, once that leaves room in its outbox."""
-        if _fullness(trimmed := self.trim(head)) < 1:
+        if _outbox_bytes(trimmed := self.trim(head)) < _FULL_BYTES:
             return trimmed
         # Down to half, so that a Drone that outruns shipping does not wait at every step.
-        await self._wait_until(lambda: _fullness(self.trim(head)) <= 0.5)
+        await self._wait_until(lambda: _outbox_bytes(self.trim(head)) <= _FULL_BYTES / 2)
         return self.trim(head)
 
     async def drain(self, patience: float | None = None) -> None:
-        """Ship everything. Raises if nothing is acknowledged for `patience` seconds."""
-        self._flush_to = self._head.step
-        await self._wait_until(lambda: not (self._has_work() or self._unstored_snapshot), patience)
+        """Ship all that is committed. Raises if nothing is acknowledged for `patience` seconds."""
+        step, events = self._head.step, self._head.events
+        self._flush_to = step
+        snapshot = self._unstored_snapshot
+        if snapshot:
+            self._snapshot_worker.wake()
+
+        def is_done() -> bool:
+            is_shipped = self._shipped.events >= events and self._segment_ends[-1] >= step
+            return is_shipped and not (snapshot and snapshot is self._unstored_snapshot)
+
+        await self._wait_until(is_done, patience)
 
     def stop(self) -> None:
+        self.is_stopped = True
         self._outbox_worker.stop()
         self._snapshot_worker.stop()
-        self._is_stopped = True
         self._failure = None  # Its traceback holds us, and a call that keeps the socket open.
         self._progress.notify()
+        self._urge()
+
+    async def come_to_rest(self, timeout: float) -> None:
+        """After `stop`, wait for the writes that were on their way."""
+        await self._progress.until(
+            lambda: not (self._is_shipping or self._is_snapshotting), timeout
+        )
 
     async def _wait_until(self, is_done: Callable[[], bool], patience: float | None = None) -> None:
         # An earlier failure is not this caller's: the outage may be over, or the token refreshed.
         earlier = self._failure
 
-        def is_over() -> bool:
-            return is_done() or self._failure is not earlier or self._is_stopped
+        def has_failed() -> bool:
+            return self._failure is not None and self._failure is not earlier
+
+        def has_news() -> bool:
+            return is_done() or self._acknowledgements > seen or has_failed() or self.is_stopped
 
         while not is_done():
-            acknowledgements = self._acknowledgements
+            seen = self._acknowledgements
             self._outbox_worker.wake()
-            is_quiet = not await self._progress.until(is_over, patience)
-            if self._is_stopped:
-                raise UsageError("this handle was closed during the call")
-            if self._failure and self._failure is not earlier:
-                raise self._failure
-            if is_quiet and self._acknowledgements == acknowledgements:
-                raise UnavailableError("the server stopped answering")
+            self._urge()
+            is_quiet = not await self._progress.until(has_news, patience)
+            if self.is_stopped:
+                raise errors.UsageError("the journal was closed or resumed during the call")
+            if (failure := self._failure) and failure is not earlier:
+                raise failure
+            if is_quiet:
+                raise errors.UnavailableError("the server stopped answering")
+
+    def _urge(self) -> None:
+        self._is_urgent = True
+        self._urged.notify()
 
     def _acknowledged(self) -> None:
         self._acknowledgements += 1
+        self._progress.notify()
 
     def _has_work(self) -> bool:
-        return self._shipped[0] < self._head.events or bool(self._segment_due())
+        return self._shipped.events < self._head.events or bool(self._segment_due())
 
     def _segment_due(self) -> tuple[Checkpoint, ...]:
         stored = self._segment_ends[-1]
@@ -145,21 +208,47 @@ class Shipper:
         return waiting if stored < self._flush_to or _weight(waiting) >= enough else ()
 
     async def _ship(self) -> bool:
-        """Ship one thing. After a failure, the next commit or flush starts the work again."""
-        try:
-            if checkpoints := self._segment_due():
-                await self._ship_segment(checkpoints)
-            elif self._shipped[0] < self._head.events:
-                await self._ship_event(self._shipped[0] + 1)
-            else:
-                self._opened = None
-                return False
-        except Exception as failure:
-            self._failure = None if self._is_stopped else failure
-            self._progress.notify()
+        """One shipment of events, and a segment if one is due. Says whether to go on."""
+        if self._pause:
+            await self._urged.until(lambda: self._is_urgent, self._pause)
+        self._is_urgent = False
+        if not self._has_work():
+            self._streak = 0 if self._pause else self._streak
+            self._opened, self._pause = None, 0
             return False
-        self._acknowledged()
+        try:
+            self._is_shipping = True
+            backoff, self._pause = self._pause, 0
+            if not self.is_stopped and self._shipped.events < self._head.events:
+                await self._ship_events(self._shipped.events + 1)
+            if not self.is_stopped and (checkpoints := self._segment_due()):
+                await self._ship_segment(checkpoints)
+        except Exception as failure:
+            self._note_failure(failure)
+            self._pause = min(max(2 * backoff, 0.5), _LONGEST_BACKOFF)
+            # What a pause cannot mend is tried again at the next commit or flush.
+            return isinstance(failure, errors.RetryableError | errors.TokenError)
+        finally:
+            self._is_shipping = False
+            self._progress.notify()
+        if self._failure:
+            self._failure = None
+            _log.warning("Run %r ships its outbox again", self._head.run)
         return True
+
+    def _note_failure(self, failure: Exception) -> None:
+        if self.is_stopped:
+            return
+        if not isinstance(failure, errors.StaleAttemptError):
+            telemetry.count_shipping_failure(failure)
+            if not self._failure:
+                _log.warning(
+                    "Run %r cannot ship its outbox (%s). Nothing is lost, but other mindD clients "
+                    "do not see its latest events, and commits fail once the outbox is full",
+                    self._head.run,
+                    failure,
+                )
+        self._failure = failure
 
     async def _ship_segment(self, checkpoints: tuple[Checkpoint, ...]) -> None:
         last = checkpoints[-1].step
@@ -167,33 +256,66 @@ class Shipper:
         await self._store.kv.put(key, records.seal(checkpoints), self._store.stamps)
         claimed = self._head.stored_step
         self._segment_ends = (*(end for end in self._segment_ends if end >= claimed), last)
-        self._progress.notify()
+        self._acknowledged()
 
-    async def _ship_event(self, seq: int) -> None:
-        if not self._opened or self._opened[0].last < seq:
-            batch = next(batch for batch in self._head.batches if batch.last >= seq)
-            self._opened = batch, await transcript.open_batch(self._store, batch.data)
-        batch, events = self._opened
-        cursor = await transcript.ship(
-            self._episodic, self._store, batch, seq, events[seq - batch.first]
-        )
-        self._shipped = seq, max(cursor, self._shipped[1])
-        if seq == batch.last:
-            self._progress.notify()
+    async def _ship_events(self, seq: int) -> None:
+        head, store, roles = self._head, self._store, self._shipped.pack_roles
+        self._bytes_handed_over = 0
+        batches = [batch for batch in head.batches if batch.last >= seq]
+        is_late = heads.now() - batches[0].time > _LATE_MICROSECONDS
+        is_behind = is_late or self._streak + head.events - seq + 1 >= packs.LEAST_EVENTS
+        pack = await self._next_pack(batches, seq) if is_behind and seq > head.unpacked else []
+        started = time.monotonic()
+        if len(pack) > 1:
+            sent = await shipment.send_pack(store, seq, pack, batches[0].author, roles)
+        else:
+            event = (await self._open(batches[0]))[seq - batches[0].first]
+            sent = await shipment.send_event(store, batches[0], seq, event)
+        if packs.is_pack(sent.stored.metadata) and sent.stored.role not in roles:
+            roles = (*roles, sent.stored.role)
+        self._shipped = _Shipped(sent.last, max(sent.stored.cursor, self._shipped.cursor), roles)
+        self._acknowledged()
+
+        # While events come about as fast as they could go one by one, let the next pack fill.
+        now, since = time.monotonic(), self._sent_at
+        count, self._sent_at = sent.last - seq + 1, now
+        self._streak = self._streak + count if count * (now - started) > (now - since) / 2 else 0
+        if self._streak >= packs.LEAST_EVENTS and sent.last >= head.events:
+            self._pause = _PACK_SECONDS
+
+    async def _next_pack(self, batches: list[Batch], seq: int) -> list[Packed]:
+        """The events from `seq` on that can travel together."""
+        waiting: list[Packed] = []
+        for batch in batches:
+            # A large batch has to be fetched, and fills packs of its own.
+            if batch.author != batches[0].author or (waiting and type(batch.data) is not bytes):
+                break
+            start = max(seq - batch.first, 0)
+            for event in (await self._open(batch))[start : start + packs.MOST_EVENTS]:
+                if not packs.can_hold(event):
+                    return next(packs.split(waiting), [])
+                waiting.append(Packed.of(event, batch.step, batch.time))
+        return next(packs.split(waiting), [])
+
+    async def _open(self, batch: Batch) -> list[StoredEvent]:
+        if not self._opened or self._opened[0].first != batch.first:
+            self._opened = batch, await self._store.open_batch(batch.data)
+        return self._opened[1]
 
     async def _store_snapshot(self) -> bool:
         if not self._unstored_snapshot:
             return False
         snapshot, state = self._unstored_snapshot
         try:
+            self._is_snapshotting = True
             chunks = self._store.snapshot_chunks(snapshot.step, snapshot.size)
             await self._store.put_chunks(chunks, state, self._acknowledged)
             self._snapshot = snapshot
-        except HivedMemoryError as failure:
+        except errors.HivedMemoryError as failure:
             # It only makes resuming quicker, and the next commit finds it still due.
             _log.info("a snapshot was not stored: %s", failure)
         finally:
-            self._unstored_snapshot = None
+            self._unstored_snapshot, self._is_snapshotting = None, False
             self._progress.notify()
         return False
 

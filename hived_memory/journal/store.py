@@ -2,12 +2,15 @@
 
 import secrets
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+from hived_memory import mapping
 from hived_memory.clients.kv import KVClient
 from hived_memory.journal import records
-from hived_memory.journal.records import Blob
+from hived_memory.journal.records import Blob, Head, StoredEvent
+from hived_memory.journal.site import Site
 from hived_memory.mapping import JournalKeys
+from hived_memory.types import Author
 
 CHUNK_BYTES = 2 * 1024 * 1024
 _READ_BYTES = 3 * 1024 * 1024
@@ -18,11 +21,20 @@ Piece = tuple[str, int]
 
 
 class Store(NamedTuple):
-    """One journal's keys, with the client and the stamps to write them. No value ever changes."""
+    """One generation's keys, with the stamps to write them."""
 
-    kv: KVClient
+    site: Site
     keys: JournalKeys
     stamps: dict[str, str]
+
+    @classmethod
+    def of(cls, site: Site, head_id: str, head: Head) -> Self:
+        keys = JournalKeys.of(site.scope, site.name, head_id, head.generation or head_id)
+        return cls(site, keys, mapping.stamps(Author(head.agent, head.run), site.scope))
+
+    @property
+    def kv(self) -> KVClient:
+        return self.site.kv
 
     async def read(self, pieces: Iterable[Piece]) -> dict[str, bytes]:
         """The values of keys that must exist, in few calls."""
@@ -38,7 +50,7 @@ class Store(NamedTuple):
         for group in filter(None, groups):
             values.update((item.key, item.value) for item in await self.kv.multi_get(group))
         if len(values) < sum(map(len, groups)):
-            raise records.damaged("a part of the Run's history")
+            raise records.damaged("a part of the journal's history")
         return values
 
     async def put_blob(self, data: bytes) -> Blob:
@@ -63,10 +75,24 @@ class Store(NamedTuple):
         def join(blob: Blob) -> bytes:
             joined = b"".join([values[key] for key, _ in blobs[blob]])
             if records.digest(joined) != blob.digest:
-                raise records.damaged("a large value in the Run's journal")
+                raise records.damaged("a large value in the journal")
             return joined
 
         return [join(item) if isinstance(item, Blob) else item for item in data]
+
+    async def open_batch(self, data: bytes | Blob) -> list[StoredEvent]:
+        return records.EVENTS.unpack(
+            data if type(data) is bytes else (await self.resolve([data]))[0]
+        )
+
+    async def floor(self) -> int:
+        """How many of the oldest events retention may have cut."""
+        stored = (await self.kv.get(self.keys.floor)).value
+        return int(stored) if stored.isdigit() else 0
+
+    async def raise_floor(self, events: int) -> None:
+        if events > await self.floor():
+            await self.kv.put(self.keys.floor, b"%d" % events, self.stamps)
 
     def snapshot_chunks(self, step: int, size: int) -> list[Piece]:
         return [(self.keys.snapshot(step, size, n), part) for n, part in enumerate(_split(size))]

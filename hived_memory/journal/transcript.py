@@ -1,160 +1,179 @@
-"""The transcript in mindD's episodic block: shipping one event there, and reading them back."""
+"""Reading the events that one head has committed: from episodic, and then from its outbox."""
 
-from collections.abc import AsyncGenerator, Collection, Mapping
+from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
-
-import msgspec
+from heapq import heappop, heappush
+from itertools import count
 
 from hived_memory import mapping
-from hived_memory._wire import episodic as wire
-from hived_memory.clients.episodic import EpisodicClient
+from hived_memory.clients.episodic import Filter
 from hived_memory.errors import DataLossError
-from hived_memory.journal import events, records
+from hived_memory.journal import events, packs, shipment
+from hived_memory.journal.events import Row
 from hived_memory.journal.head import Found
-from hived_memory.journal.records import Batch, Blob, StoredEvent
-from hived_memory.journal.store import Store
-from hived_memory.types import Author, Entry
+from hived_memory.journal.records import Blob, StoredEvent
+from hived_memory.journal.shipment import Shipment
+from hived_memory.types import Author
 
-_HEAD_STAMP = "hived-head"
-_SEQ_STAMP = "hived-seq"
-_STEP_STAMP = "hived-step"
-_TIME_STAMP = "hived-time"
-
-
-class _Pointer(msgspec.Struct):
-    """The payload that stands in for one too large for a mindD event."""
-
-    blob: Blob
-    index: records.Count
+_FEW_EVENTS = 200
+"""So few are quicker to read than to search, or to ask for by type."""
+_MOST_OUT_OF_ORDER = 1000
 
 
-async def open_batch(store: Store, data: bytes | Blob) -> list[StoredEvent]:
-    (packed,) = await store.resolve([data])
-    return records.EVENTS.unpack(packed)
+class Transcript:
+    """The events after number `after`, and of these `types` if any are given."""
 
+    def __init__(self, found: Found, after: int, types: Collection[str] | None = None) -> None:
+        self._found = found
+        self._store, self._head = found.store, found.head
+        self._after = after
+        self._types = types
+        self._opened: dict[Blob, list[StoredEvent]] = {}
 
-async def ship(
-    episodic: EpisodicClient, store: Store, batch: Batch, seq: int, event: StoredEvent
-) -> int:
-    """Append one committed event, however often it was appended before. Returns its cursor."""
-    payload = event.payload
-    metadata = {
-        **store.stamps,
-        **events.stamps(event),
-        _HEAD_STAMP: store.keys.head_id,
-        _SEQ_STAMP: str(seq),
-        _STEP_STAMP: str(batch.step),
-        _TIME_STAMP: str(batch.time),
-    }
-    if len(payload) > events.MAX_EPISODIC_PAYLOAD and isinstance(batch.data, Blob):
-        payload = msgspec.json.encode(_Pointer(batch.data, seq - batch.first))
-        metadata[events.ENCODING_STAMP] = "pointer"
-    stored = await episodic.append(
-        store.keys.scope.transcript_session,
-        event.type,
-        payload,
-        metadata,
-        role=event.role,
-        dedup_key=store.keys.event_dedup_key(seq),
-    )
-    return stored.cursor
+    async def read(self, last: int | None = None) -> list[Row]:
+        """All of them, or the `last` so many. Reading from the end finds the start for free."""
+        if last == 0:
+            return []
+        if last is not None and self._types is None:
+            self._after = max(self._after, self._head.events - last)
+        newest_first = (await self._unshipped())[::-1]
+        if self._after < self._head.shipped and not (last and len(newest_first) >= last):
+            async with aclosing(self._shipments(reverse=True)) as older:
+                async for each in older:
+                    newest_first += reversed(await self._rows(each))
+                    if last and len(newest_first) >= last:
+                        break
+        return newest_first[:last][::-1]
 
-
-async def read(
-    episodic: EpisodicClient,
-    found: Found,
-    *,
-    after: int = 0,
-    last: int | None = None,
-    types: Collection[str] | None = None,
-) -> list[Entry]:
-    """The entries that this head has committed, in order."""
-    if last == 0 or found.head.purged:
-        return []
-    if last is not None and types is None:
-        after = max(after, found.head.events - last)
-    entries: list[Entry] = []
-    async with aclosing(_entries_back(episodic, found, after)) as older:
-        async for entry in older:
-            if types is None or entry.type in types:
-                entries.append(entry)
-                if len(entries) == last:
-                    break
-    return entries[::-1]
-
-
-async def _entries_back(
-    episodic: EpisodicClient, found: Found, after: int
-) -> AsyncGenerator[Entry, None]:
-    store, _, head = found
-    author = Author(head.agent, head.run)
-    for batch in reversed(head.batches):
-        if batch.last <= after:
+    async def stream(self) -> AsyncGenerator[list[Row], None]:
+        """All of them, a few at a time."""
+        if self._head.shipped - self._after <= _FEW_EVENTS:
+            yield await self.read()
             return
-        numbered = list(enumerate(await open_batch(store, batch.data), batch.first))
-        for seq, event in reversed(numbered):
-            if seq > max(after, head.shipped):
-                payload = events.payload_of(event.payload, is_bytes=event.is_bytes)
+        async with aclosing(self._shipments(reverse=False)) as newer:
+            async for each in newer:
+                yield await self._rows(each)
+        yield await self._unshipped()
+
+    async def _rows(self, shipped: Shipment) -> list[Row]:
+        rows = await shipped.rows(self._store, self._types, self._opened)
+        return [row for row in rows if self._after < row.seq <= self._head.shipped]
+
+    async def _unshipped(self) -> list[Row]:
+        head, types, rows = self._head, self._types, []
+        after = max(self._after, head.shipped)
+        for batch in head.batches:
+            if batch.last > after:
+                author = batch.author or Author(head.agent, head.run)
+                is_vouched = self._store.site.is_guarded and author == self._found.signer
                 time = events.time_of(batch.time)
-                yield Entry(
-                    seq, batch.step, time, event.type, event.role, payload, author, event.id
-                )
+                rows += [
+                    Row(seq, batch.step, time, author, is_vouched, event)
+                    for seq, event in enumerate(
+                        await self._store.open_batch(batch.data), batch.first
+                    )
+                    if seq > after and (types is None or event.type in types)
+                ]
+        return rows
 
-    wanted = head.shipped
-    if wanted <= after:
-        return
-    # Cursors usually run as event numbers do, but only the numbers are promised to.
-    arrived: dict[int, wire.Event] = {}
-    opened: dict[Blob, list[StoredEvent]] = {}
-    session = store.keys.scope.transcript_session
-    pages = episodic.range_back(session, before=head.shipped_cursor + 1, expect=wanted - after)
-    async with aclosing(pages):
-        async for stored in pages:
-            metadata = stored.metadata
-            if metadata.get(_HEAD_STAMP) == store.keys.head_id:
-                arrived[_number(metadata, _SEQ_STAMP)] = stored
-            while wanted in arrived:
-                yield await _entry(store, wanted, arrived.pop(wanted), opened)
-                if (wanted := wanted - 1) <= after:
-                    return
-    # Retention may cut off a closed Run's oldest events, but it leaves no holes.
-    if not head.closed or any(seq < wanted for seq in arrived):
-        raise DataLossError(
-            f"event {wanted} is missing from the transcript: mindD lost it or it was expired. "
-            f"Later events can be read with after={wanted}"
+    async def _shipments(self, *, reverse: bool) -> AsyncGenerator[Shipment, None]:
+        filters = self._filters()
+        if filters is not None or not reverse:
+            self._after = max(self._after, await self._expired())
+        if self._after >= self._head.shipped:
+            return
+        wanted = self._head.shipped - self._after
+        arriving = self._stored(
+            after=0 if reverse else await self._cursor_before(self._after + 1),
+            reverse=reverse,
+            filters=filters,
+            expect=min(wanted, 2) if self._head.pack_roles else wanted,
         )
+        chosen = arriving if filters is not None else self._without_gaps(arriving, reverse)
+        async with aclosing(arriving), aclosing(chosen):
+            async for each in chosen:
+                if each.last > self._after:
+                    yield each
+                elif reverse:
+                    return
+
+    async def _without_gaps(
+        self, arriving: AsyncGenerator[Shipment, None], reverse: bool
+    ) -> AsyncGenerator[Shipment, None]:
+        """Cursors usually run as event numbers do, but only the numbers are promised to."""
+        after, shipped = self._after, self._head.shipped
+        # Negated, numbers rise from the end of the transcript as they do from its start.
+        wanted, end = (-shipped, -after - 1) if reverse else (after + 1, shipped)
+        early: list[tuple[int, int, int, Shipment]] = []
+        ties = count()
+        async for each in arriving:
+            near, far = (-each.last, -each.first) if reverse else (each.first, each.last)
+            heappush(early, (near, far, next(ties), each))
+            while early and early[0][0] <= wanted:
+                _, far, _, each = heappop(early)
+                if far >= wanted:
+                    yield each
+                    if (wanted := far + 1) > end:
+                        return
+            if len(early) > _MOST_OUT_OF_ORDER:
+                break
+        if not reverse or early or await self._expired() < -wanted:
+            raise _missing(abs(wanted))
+
+    def _filters(self) -> list[Filter] | None:
+        types, roles = self._types, self._head.pack_roles
+        if types is None or self._head.shipped - self._after <= _FEW_EVENTS:
+            return None
+        needed = [role for role in roles if shipment.may_hold(role, types)]
+        if packs.TYPE in types or (roles and len(needed) == len(roles)):
+            return [*map(Filter, {*types, packs.TYPE})]
+        return [*map(Filter, types), *(Filter(packs.TYPE, role) for role in needed)]
+
+    async def _stored(
+        self, *, after: int, expect: int, reverse: bool = False, filters: list[Filter] | None = None
+    ) -> AsyncGenerator[Shipment, None]:
+        keys = self._store.keys
+        pages = self._store.site.episodic.pages(
+            keys.session,
+            filters,
+            after=after,
+            before=self._head.shipped_cursor + 1,
+            reverse=reverse,
+            expect=expect,
+        )
+        async with aclosing(pages):
+            async for page in pages:
+                for stored in page:
+                    if stored.metadata.get(mapping.HEAD_STAMP) == keys.generation:
+                        yield Shipment.of(stored)
+
+    async def _first_after(self, cursor: int) -> Shipment | None:
+        async with aclosing(self._stored(after=cursor, expect=1)) as stored:
+            return await anext(stored, None)
+
+    async def _cursor_before(self, seq: int) -> int:
+        """A cursor shortly before the event with this number, which mindD cannot look up."""
+        low, high, reached = 0, self._head.shipped_cursor, 0
+        while seq - reached > _FEW_EVENTS and high - low > 1:
+            middle = (low + high) // 2
+            if (found := await self._first_after(middle)) and found.first <= seq:
+                low, reached = found.stored.cursor - 1, found.last
+            else:
+                high = middle
+        return low
+
+    async def _expired(self) -> int:
+        """How many of the oldest events are gone. Raises if any that are wanted should not be."""
+        oldest = await self._first_after(0)
+        gone = oldest.first - 1 if oldest else self._head.shipped
+        # Retention may cut a closed journal anywhere, and leaves a floor in a live one.
+        if gone > self._after and not self._head.closed and gone > await self._store.floor():
+            raise _missing(gone)
+        return gone
 
 
-async def _entry(
-    store: Store, seq: int, stored: wire.Event, opened: dict[Blob, list[StoredEvent]]
-) -> Entry:
-    metadata = dict(stored.metadata)
-    encoding = metadata.get(events.ENCODING_STAMP)
-    payload, is_bytes = stored.payload, encoding == "bytes"
-    if encoding == "pointer":
-        try:
-            pointer = msgspec.json.decode(payload, type=_Pointer)
-            if pointer.blob not in opened:  # The next pointer may be into the same batch.
-                opened.clear()
-                opened[pointer.blob] = await open_batch(store, pointer.blob)
-            event = opened[pointer.blob][pointer.index]
-        except (msgspec.DecodeError, IndexError):
-            raise records.damaged(f"event {seq} of the transcript") from None
-        payload, is_bytes = event.payload, event.is_bytes
-    return Entry(
-        seq,
-        _number(metadata, _STEP_STAMP),
-        events.time_of(_number(metadata, _TIME_STAMP)),
-        stored.type,
-        stored.role,
-        events.payload_of(payload, is_bytes=is_bytes),
-        mapping.author_of(metadata),
-        events.id_of(metadata),
+def _missing(seq: int) -> DataLossError:
+    return DataLossError(
+        f"event {seq} is missing from the transcript: mindD lost it or it was expired. "
+        f"Later events can be read with after={seq}"
     )
-
-
-def _number(metadata: Mapping[str, str], stamp: str) -> int:
-    try:
-        return int(metadata.get(stamp, ""))
-    except ValueError:
-        raise records.damaged(f"the {stamp} stamp of a transcript event") from None

@@ -1,220 +1,199 @@
-"""The one writer of a Run's journal."""
+"""A journal's writer: taking it over, writing to it, and giving it up."""
 
 import logging
-import time
-from collections.abc import Sequence
+import secrets
+from contextlib import suppress
+from typing import TypeVar
 
 from msgspec.structs import replace
 
-from hived_memory import errors, telemetry
-from hived_memory.clients.episodic import EpisodicClient
-from hived_memory.clients.kv import KVClient
-from hived_memory.codec import delta
+from hived_memory import errors
+from hived_memory.clients.runtime import Job
+from hived_memory.journal import erasing, history, records
 from hived_memory.journal import head as heads
-from hived_memory.journal import history, records, transcript
+from hived_memory.journal.attempt import Attempt
+from hived_memory.journal.events import Row
 from hived_memory.journal.head import Found
-from hived_memory.journal.records import Batch, Blob, Checkpoint, Head, StoredEvent, Takeover
-from hived_memory.journal.shipper import Shipper
-from hived_memory.mapping import Scope
-from hived_memory.types import Entry, Run
+from hived_memory.journal.records import Head
+from hived_memory.journal.site import Site
+from hived_memory.journal.tenure import Tenure, Write
+from hived_memory.journal.transcript import Transcript
+
+T = TypeVar("T")
 
 _log = logging.getLogger("hived_memory")
 
-MAX_STEP = 2**63 - 1
-MAX_BATCH_BYTES = 256 * 1024 * 1024
-_INLINE_BYTES = 256 * 1024
-# Replay costs in bytes. Neither may grow with the state, or snapshots would grow with its square.
-_CHECKPOINT_COST = 2 * 1024
-_SPLICE_COST = 512
-_TAKEOVERS_KEPT = 8
-
-
-class _Tenure:
-    """What a writer holds from one `resume()` to the next."""
-
-    def __init__(self, found: Found, state: bytes, shipper: Shipper) -> None:
-        self.found = found
-        self.state = state
-        """The base of the next delta. It moves only when a commit is known to have landed."""
-        self.shipper = shipper
-        self.is_in_doubt = False
-
 
 class Writer:
-    def __init__(self, kv: KVClient, episodic: EpisodicClient, run: Run, known_ref: str) -> None:
-        self._kv = kv
-        self._episodic = episodic
-        self._run = run
-        self._scope = Scope.of_run(run.uid)
-        self._known_ref = known_ref
-        self._metric_attributes = telemetry.agent_attributes(run)
-        self._one_at_a_time = kv.connection.runtime.mutex()
-        self._tenure: _Tenure | None = None
-        self._refusal: errors.StaleAttemptError | None = None
+    def __init__(self, site: Site, attempt: Attempt) -> None:
+        self.site = site
+        self.attempt = attempt
+        self._runtime = site.kv.connection.runtime
+        self._taking_over = self._runtime.mutex()
+        self._tenure: Tenure | None = None
+        self._is_between_tenures = False
 
-    def check_not_replaced(self) -> None:
-        if refusal := self._refusal:
-            raise type(refusal)(str(refusal))
+    @property
+    def step(self) -> int | None:
+        return self._tenure.found.head.step if self._tenure else None
 
-    async def resume(self) -> tuple[Found, bytes, list[Entry]]:
-        """Take the Run over. Returns its head, its encoded state and the events since that."""
+    def tenure(self) -> Tenure:
+        """The tenure to write in. Raises if this writer may not write."""
+        self.attempt.check_not_replaced()
+        if not self._tenure:
+            raise self._not_resumed()
+        self._tenure.check()
+        return self._tenure
 
-        async def job() -> tuple[Found, bytes, list[Entry]]:
-            if self._tenure:
-                step = self._tenure.found.head.step
-                self._known_ref = self._tenure.found.ref(step) if step else self._known_ref
-                self._tenure.shipper.stop()
-                self._tenure = None
-            found = await heads.take_over(self._kv, self._scope, self._claim)
-            self._refusal = None
+    async def tenure_when_ready(self) -> Tenure:
+        """The same, after any `resume()` that is under way."""
+
+        async def current() -> Tenure:
+            return self.tenure()
+
+        if self._is_between_tenures:
+            return await self._taking_over.holding(current)
+        return self.tenure()
+
+    async def resume(self) -> tuple[Tenure, bytes, list[Row]]:
+        """Take the journal over. Returns its encoded state, and the events since that."""
+
+        async def claim(found: Found) -> Head:
+            return replace(await self._claim(found), deleted=False)
+
+        async def take_over() -> tuple[Tenure, bytes, list[Row]]:
+            found = await self._take_over(await self._find_or_create(), claim)
+            if not self.site.name:
+                self.attempt.refusal = None
             state = await history.latest_state(found)
-            since = await transcript.read(self._episodic, found, after=found.head.events_at_step)
-            self._tenure = _Tenure(found, state, Shipper(self._episodic, found))
-            self._tenure.shipper.hand_over(found.head)
-            return found, state, since
+            since = await Transcript(found, found.head.events_at_step).read()
+            self._tenure = tenure = Tenure(
+                found, state, [row.event for row in since], self.attempt.run, self._lose_to
+            )
+            return tenure, state, since
 
-        return await self._one_at_a_time.holding(job)
+        await self._runtime.take_turn(self)  # After any delete that lost its caller.
+        return await self._between_tenures(take_over)
 
-    def _claim(self, found: Found) -> Head:
-        run = self._run
-        if found.head.closed or found.head.attempt > run.attempt:
-            self._refusal = heads.refusal(found.head, run.attempt)
-            self.check_not_replaced()
-        found.require(self._known_ref)
-        earlier = found.head.takeovers[1 - _TAKEOVERS_KEPT :]
-        takeovers = (*earlier, Takeover(run.attempt, found.head.step, heads.now()))
-        return replace(
-            found.head, attempt=run.attempt, agent=run.agent, run=run.uid, takeovers=takeovers
-        )
+    async def delete(self) -> bool:
+        """Start a new, empty generation, and erase the old one. Says whether there was one."""
+        generation = secrets.token_hex(8)
+        existed = False
 
-    async def commit(
-        self, state: bytes | None, events: Sequence[StoredEvent], step: int | None = None
-    ) -> Found:
-        """Commit an encoded state, some events, or both at once."""
-        started = time.perf_counter()
-        batch = records.pack(events) if events else b""
-        if len(batch) > MAX_BATCH_BYTES:
-            raise errors.LimitError(
-                f"one commit's events take {len(batch):,} bytes and the limit is "
-                f"{MAX_BATCH_BYTES:,}; keep large values in memory.artifacts"
+        async def emptied(found: Found) -> Head | None:
+            nonlocal existed
+            old = await self._claim(found)
+            if old.deleted or old.generation == generation or found.version == 1:
+                return None
+            existed = True
+            return Head(
+                attempt=old.attempt,
+                agent=old.agent,
+                run=old.run,
+                generation=generation,
+                deleted=True,
+                erasing=(*old.erasing, found.store.keys.generation),
             )
 
-        async def job() -> Found:
-            nonlocal step
-            tenure = self._writable_tenure()
-            step = _step_after(tenure.found.head.step, step) if state else tenure.found.head.step
-            tenure.is_in_doubt = True  # Stays so if anything below raises or is cancelled.
-            head = await tenure.shipper.make_room(tenure.found.head)
-            head, size = replace(head, time=heads.now()), len(batch)
-            if events:
-                data = await self._place(tenure, batch)
-                added = Batch(head.events + 1, len(events), step, head.time, data)
-                head = replace(head, events=added.last, batches=(*head.batches, added))
-            if state:
-                head, changed = await self._with_checkpoint(tenure, head, state, step)
-                size += changed
-            await self._swap(tenure, head, state)
+        async def delete() -> bool:
+            if found := await heads.find(self.site):
+                found = await self._take_over(found, emptied)
+                if existed and found.head.generation == generation and found.head.deleted:
+                    # If this loses, the winner has erased them too.
+                    await heads.swap(found.store, found.version, found.head).run()
+            self._tenure = None
+            return existed
 
-            telemetry.record_commit(
-                self._metric_attributes,
-                seconds=time.perf_counter() - started,
-                size=size,
-                unshipped=head.events - head.shipped,
-            )
-            return tenure.found
-
-        return await self._one_at_a_time.holding(job)
+        return await self._runtime.finish(lambda: self._between_tenures(delete), self)
 
     async def flush(self, patience: float | None = None) -> None:
         """Ship the outbox, then record that it is empty."""
+        if tenure := self._tenure:
+            await tenure.settle()
+        self.attempt.check_not_replaced()
+        if not tenure or tenure.shipper.is_stopped:
+            return
+        await tenure.shipper.drain(patience)
+        head = tenure.found.head
+        if not tenure.end and tenure.shipper.trim(head) is not head:
+            tenure.queue(write := Write())
+            await tenure.finish(write)
 
-        async def job() -> None:
-            self.check_not_replaced()
-            if not (tenure := self._tenure):
-                return
-            await tenure.shipper.drain(patience)
-            head = tenure.shipper.trim(tenure.found.head)
-            if head is not tenure.found.head and not tenure.is_in_doubt:
-                tenure.is_in_doubt = True
-                await self._swap(tenure, head, None)
-
-        await self._one_at_a_time.holding(job)
-
-    async def close(self, patience: float) -> None:
-        """Flush if that goes smoothly. What is left is safe in the head."""
+    async def close(self, patience: float) -> bool:
+        """Flush if that goes smoothly, and say if the server answered. The rest is in the head."""
         try:
             await self.flush(patience)
-        except errors.StaleAttemptError:
+        except (errors.StaleAttemptError, errors.ConflictError):
             pass
         except errors.HivedMemoryError as error:
             _log.warning(
                 "Run %r closed before its outbox was shipped (%s). Nothing is lost: the next "
                 "attempt or `hived-memory run close` ships it",
-                self._run.uid,
+                self.attempt.run.uid,
                 error,
             )
-        finally:
-            if self._tenure:
-                self._tenure.shipper.stop()
-                self._tenure = None
+            return not isinstance(error, errors.UnavailableError)
+        return True
 
-    def _writable_tenure(self) -> _Tenure:
-        self.check_not_replaced()
-        if not self._tenure:
-            raise errors.UsageError(
-                "call resume() before writing to the Run's journal, which has one writer; "
-                "anyone else appends to memory.log(name)"
-            )
-        if self._tenure.is_in_doubt:
-            raise errors.UsageError(
-                "an earlier write failed or was cancelled, and may have landed; "
-                "call resume() to learn what is committed, and go on from there"
-            )
-        return self._tenure
+    def stop(self) -> None:
+        if tenure := self._tenure:
+            tenure.stop(errors.UsageError("this handle is closed; open a new one"))
+        self._tenure = None
 
-    async def _with_checkpoint(
-        self, tenure: _Tenure, head: Head, state: bytes, step: int
-    ) -> tuple[Head, int]:
-        """`head` with this state as its latest, and how many bytes that took."""
-        splices = delta.diff(tenure.state, state)
-        if splices is None:
-            change = state
-            head = replace(head, base=step, snapshot_size=0, replay_cost=0)
-        else:
-            change = records.pack(splices)
-            cost = _CHECKPOINT_COST + len(change) + _SPLICE_COST * len(splices)
-            head = replace(head, replay_cost=head.replay_cost + cost)
-        data, digest = await self._place(tenure, change), records.digest(state)
-        added = Checkpoint(step, head.time, head.events, len(state), digest, splices is None, data)
-        head = replace(
-            head,
-            step=step,
-            size=len(state),
-            digest=digest,
-            events_at_step=head.events,
-            checkpoints=(*head.checkpoints, added),
-        )
-        return head, len(change)
+    async def _between_tenures(self, job: Job[T]) -> T:
+        async def after_the_last_write() -> T:
+            try:
+                self._is_between_tenures = True
+                if tenure := self._tenure:
+                    while await tenure.settle():
+                        pass
+                    tenure.stop(self._not_resumed())
+                    if not self.site.name and tenure.found.head.step:
+                        self.attempt.known_ref = tenure.found.ref(tenure.found.head.step)
+                return await job()
+            finally:
+                self._is_between_tenures = False
 
-    async def _place(self, tenure: _Tenure, data: bytes) -> bytes | Blob:
-        return data if len(data) <= _INLINE_BYTES else await tenure.found.store.put_blob(data)
+        return await self._taking_over.holding(after_the_last_write)
 
-    async def _swap(self, tenure: _Tenure, head: Head, state: bytes | None) -> None:
-        try:
-            tenure.found = await heads.swap(tenure.found, head)
-        except errors.StaleAttemptError as refusal:
-            self._refusal = type(refusal)(str(refusal))  # Its traceback would pin the states.
+    async def _find_or_create(self) -> Found:
+        if not self.site.name:
+            return await heads.find_or_create(self.site)
+        if found := await heads.find(self.site):
+            return found
+        await self.attempt.confirm()
+        return await heads.find_or_create(self.site)
+
+    async def _claim(self, found: Found) -> Head:
+        await self._sweep_if_erased(found)
+        if self.site.name:
+            if self._tenure and self._tenure.found.store.keys.head_id != found.store.keys.head_id:
+                raise records.damaged(f"the head of {self.site}")
+            await self.attempt.confirm()
+        return self.attempt.claim(found)
+
+    async def _take_over(self, found: Found, claim: heads.Claim) -> Found:
+        """Also finishes any delete, whose own caller may have died in the middle of it."""
+        found = await heads.take_over(found, claim)
+        for generation in found.head.erasing:
+            await erasing.erase(self.site, found.store.keys._replace(generation=generation))
+        return found._replace(head=replace(found.head, erasing=()))
+
+    async def _lose_to(self, winner: Found | None) -> errors.HivedMemoryError:
+        if winner:
+            await self._sweep_if_erased(winner)
+        return self.attempt.lose_to(winner.head if winner else None, self.site)
+
+    async def _sweep_if_erased(self, now: Found) -> None:
+        """Take back what was shipped after a purge or a delete, before this writer knew of it."""
+        if (tenure := self._tenure) and now.has_erased(tenure.found):
             tenure.shipper.stop()
-            raise
-        tenure.state = state or tenure.state
-        tenure.shipper.hand_over(head, state)
-        tenure.is_in_doubt = False
+            await tenure.shipper.come_to_rest(self.site.kv.connection.timeout)
+            with suppress(errors.StaleAttemptError):  # A guard has refused those writes as well.
+                await erasing.erase(self.site, tenure.found.store.keys)
 
-
-def _step_after(current: int, asked: int | None) -> int:
-    step = current + 1 if asked is None else asked
-    if type(step) is not int or not current < step <= MAX_STEP:
-        raise errors.InvalidInputError(
-            f"step must be an integer above the last committed one, {current}; it is {step!r}"
+    def _not_resumed(self) -> errors.UsageError:
+        return errors.UsageError(
+            f"call resume() before writing to {'' if self.site.name else 'the journal of '}"
+            f"{self.site}, which has one writer; anyone else appends to memory.log(name)"
         )
-    return step

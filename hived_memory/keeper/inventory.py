@@ -4,7 +4,7 @@ Bare mindD clips no listing to a token's prefixes, so every one is tested here a
 """
 
 from collections import Counter, defaultdict
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,12 +13,12 @@ from typing import Literal, NamedTuple
 from hived_memory import mapping
 from hived_memory._wire import episodic, semantic
 from hived_memory.clients.artifact import size_of
-from hived_memory.clients.kv import KVClient
 from hived_memory.errors import ConfigError, DataLossError
 from hived_memory.journal import head as heads
-from hived_memory.journal import records
+from hived_memory.journal import packs, records
 from hived_memory.journal.events import time_of
 from hived_memory.journal.head import Found
+from hived_memory.journal.site import Listed, Site, listing
 from hived_memory.keeper.access import Clients, Progress, if_configured
 from hived_memory.mapping import Scope
 
@@ -42,12 +42,22 @@ class RunInfo:
     """Committed, but not yet known to have reached the episodic block."""
     unshipped_checkpoints: int = 0
     updated_at: datetime | None = None
+    """The last write to any of its journals."""
+    journals: int = 0
+    """How many named journals it has. The other figures are of the Run's own."""
+    unsettled_journals: int = 0
+    """Those that are not closed yet, or have an outbox to ship."""
 
     @property
     def is_settled(self) -> bool:
-        """Whether its journal will never be written to again."""
-        unshipped = self.unshipped_events or self.unshipped_checkpoints
+        """Whether its journals will never be written to again."""
+        unshipped = self.unshipped_events or self.unshipped_checkpoints or self.unsettled_journals
         return self.status in ("closed", "purged") and not unshipped
+
+
+class JournalInfo(NamedTuple):
+    name: str
+    updated_at: datetime
 
 
 class Attempt(NamedTuple):
@@ -72,7 +82,8 @@ class RunDetails:
     """Of the journal, transcript, kv and artifacts."""
 
 
-def summarize(uid: str, head: records.Head) -> RunInfo:
+def summarize(uid: str, head: records.Head, named: Collection[Listed]) -> RunInfo:
+    time = max([head.time, *(each.time for each in named)])
     return RunInfo(
         uid,
         head.agent,
@@ -83,13 +94,17 @@ def summarize(uid: str, head: records.Head) -> RunInfo:
         events=head.events,
         unshipped_events=head.events - head.shipped,
         unshipped_checkpoints=len(head.checkpoints),
-        updated_at=time_of(head.time) if head.time else None,
+        updated_at=time_of(time) if time else None,
+        journals=sum(each.is_in_use for each in named),
+        unsettled_journals=sum(each.is_in_use and not each.is_settled for each in named),
     )
 
 
-async def runs(kv: KVClient, progress: Progress) -> dict[Scope, RunInfo]:
+async def runs(clients: Clients, progress: Progress) -> dict[Scope, RunInfo]:
     """Every Run that has a journal or a kv key."""
+    kv = clients.kv
     found: dict[Scope, RunInfo] = {}
+    named: defaultdict[Scope, list[Listed]] = defaultdict(list)
     head_keys: defaultdict[Scope, list[str]] = defaultdict(list)
     # One walk: on Postgres each further Scan would sort all of the Colony's keys again.
     seen = 0
@@ -97,6 +112,8 @@ async def runs(kv: KVClient, progress: Progress) -> dict[Scope, RunInfo]:
         progress("keys read", seen := seen + 1)
         if scope := mapping.run_of_head(item.key):
             head_keys[scope].append(item.key)
+        elif scope := mapping.scope_of_named_head(item.key):
+            named[scope].append(Listed.of(item))
         if (author := mapping.author_of(item.metadata)) and author.run:
             scope = Scope.of_run(author.run)
             if scope not in found and item.key.startswith(scope.prefix):
@@ -112,9 +129,11 @@ async def runs(kv: KVClient, progress: Progress) -> dict[Scope, RunInfo]:
             first, *rivals = head_keys[scope]
             try:
                 if first in values and not rivals:
-                    found[scope] = summarize(known.uid, records.HEAD.unseal(values[first]))
-                elif journal := await heads.find(kv, scope):
-                    found[scope] = summarize(known.uid, journal.head)
+                    found[scope] = summarize(
+                        known.uid, records.open_head(values[first]), named[scope]
+                    )
+                elif journal := await heads.find(Site(kv, clients.episodic, scope)):
+                    found[scope] = summarize(known.uid, journal.head, named[scope])
             except DataLossError:
                 found[scope] = RunInfo(known.uid, known.agent, "damaged")
             except ConfigError as error:
@@ -131,17 +150,23 @@ async def details(
     scope = Scope.of_run(run.uid)
     counts, sizes = Counter[str](), Counter[str]()
 
-    def count(part: str, size: int) -> None:
-        counts[part] += 1
+    def count(part: str, size: int, entries: int = 1) -> None:
+        counts[part] += entries
         sizes[part] += size
         progress("records measured", counts.total())
 
     # mindD tells a value's size only by sending the value.
     async for item in clients.kv.walk(scope.prefix, values=True):
         count("kv" if item.key.startswith(scope.kv_prefix) else "journal", len(item.value))
+    sessions = [scope.transcript_session]
+    for listed in await listing(clients.kv, scope):
+        site = Site(clients.kv, clients.episodic, scope, listed.name)
+        if listed.is_in_use and (named := await heads.find(site)):
+            sessions.append(named.store.keys.session)
     with if_configured():
-        async for event in clients.episodic.range(scope.transcript_session):
-            count("transcript", len(event.payload))
+        for session in sessions:
+            async for event in clients.episodic.range(session):
+                count("transcript", len(event.payload), packs.entries_in(event))
     with if_configured():
         async for meta in clients.artifact.list(scope.artifact_prefix):
             count("artifacts", size_of(meta))
@@ -150,7 +175,7 @@ async def details(
     takeovers = journal.head.takeovers if journal else ()
     return RunDetails(
         run,
-        journal.ref(run.step) if journal and run.step else "",
+        journal.ref(run.step) if journal else "",
         tuple(Attempt(each.attempt, each.step, time_of(each.time)) for each in takeovers),
         {part: Usage(counts[part], sizes[part]) for part in parts},
     )

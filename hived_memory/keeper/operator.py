@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from hived_memory import errors, mapping
 from hived_memory.clients.connection import DEFAULT_RETRY_FOR, DEFAULT_TIMEOUT
@@ -12,12 +12,14 @@ from hived_memory.clients.status import is_from_bare_mindd
 from hived_memory.codec.state import decode_plain
 from hived_memory.journal import closing
 from hived_memory.journal import head as heads
+from hived_memory.journal.events import time_of
 from hived_memory.journal.head import Found
 from hived_memory.journal.reader import Checkpoint, CheckpointInfo, Reader
+from hived_memory.journal.site import Site, listing
 from hived_memory.keeper import difference, inventory, purge, retention
 from hived_memory.keeper.access import Clients, Progress
 from hived_memory.keeper.difference import Change
-from hived_memory.keeper.inventory import RunDetails, RunInfo
+from hived_memory.keeper.inventory import JournalInfo, RunDetails, RunInfo
 from hived_memory.keeper.issuer import Issuer
 from hived_memory.keeper.purge import Purged
 from hived_memory.keeper.retention import Retained
@@ -31,6 +33,15 @@ _CLOSE = (*_READ_KEYS, "kv.put", "kv.delete", "episodic.append")
 
 # The guard sends nothing while it skips the events of other Runs.
 _COLONY_SCAN_TIMEOUT = 100.0
+
+
+class Which(TypedDict, total=False):
+    """The keywords that choose another journal than a Run's own."""
+
+    journal: str | None
+    """Its name."""
+    scope: str | None
+    """In place of a uid: `session/<session>`, `agent/<agent>` or `colony/<name>`."""
 
 
 class Operator:
@@ -56,7 +67,7 @@ class Operator:
     def runs(self, colony: str) -> list[RunInfo]:
         """Every Run with a journal or a kv key, the latest written first."""
         with self._connect(colony, _READ_KEYS, [mapping.ALL_RUNS]) as clients:
-            runs = run_blocking(inventory.runs(clients.kv, self._progress)).values()
+            runs = run_blocking(inventory.runs(clients, self._progress)).values()
         return sorted(runs, key=lambda run: -run.updated_at.timestamp() if run.updated_at else 0)
 
     def info(self, colony: str, uid: str) -> RunInfo:
@@ -69,51 +80,77 @@ class Operator:
         with self._connect(colony, _READ_SIZES, Scope.of_run(uid).prefixes) as clients:
             return run_blocking(inventory.details(clients, run, journal, self._progress))
 
+    def journals(
+        self, colony: str, uid: str | None = None, *, scope: str | None = None, prefix: str = ""
+    ) -> list[JournalInfo]:
+        """The named journals of a Run or of a shared scope, by name."""
+        owner = _owner(uid, scope)
+        with self._connect(colony, _READ_KEYS, [owner.prefix]) as clients:
+            listed = run_blocking(listing(clients.kv, owner, prefix))
+        if uid and not listed:
+            self.info(colony, uid)
+        return [JournalInfo(each.name, time_of(each.time)) for each in listed if each.is_in_use]
+
     def transcript(
         self,
         colony: str,
-        uid: str,
+        uid: str | None = None,
         *,
         after: int = 0,
         last: int | None = None,
         types: Collection[str] | None = None,
+        **which: Unpack[Which],
     ) -> list[Entry]:
         """The committed events, shipped or not."""
-        with self._journal(colony, uid) as reader:
+        with self._journal(colony, uid, which) as reader:
             return run_blocking(reader.entries(after=after, last=last, types=types))
 
     def follow(
         self,
         colony: str,
-        uid: str,
+        uid: str | None = None,
         *,
         after: int = 0,
         types: Collection[str] | None = None,
         missing_ok: bool = False,
+        **which: Unpack[Which],
     ) -> Iterator[Entry]:
         """Each event as it is committed, until the Run is closed. `missing_ok` awaits its start."""
-        with self._journal(colony, uid, missing_ok=missing_ok) as reader:
+        with self._journal(colony, uid, which, missing_ok=missing_ok) as reader:
             yield from iterate_blocking(reader.follow(after=after, types=types))
 
-    def checkpoints(self, colony: str, uid: str) -> list[CheckpointInfo]:
-        with self._journal(colony, uid, _READ_KEYS) as reader:
+    def checkpoints(
+        self, colony: str, uid: str | None = None, **which: Unpack[Which]
+    ) -> list[CheckpointInfo]:
+        with self._journal(colony, uid, which, _READ_KEYS) as reader:
             return run_blocking(reader.checkpoints())
 
-    def state(self, colony: str, uid: str, at: int | str | None = None) -> Checkpoint[Any]:
+    def state(
+        self,
+        colony: str,
+        uid: str | None = None,
+        at: int | str | None = None,
+        **which: Unpack[Which],
+    ) -> Checkpoint[Any]:
         """The checkpoint at a step or a ref; by default, the latest."""
-        with self._journal(colony, uid, _READ_KEYS, purged_ok=False) as reader:
+        with self._journal(colony, uid, which, _READ_KEYS, purged_ok=False) as reader:
             return run_blocking(reader.load(at, decode_plain))
 
     def diff(
-        self, colony: str, uid: str, before: int | str, after: int | str | None = None
+        self,
+        colony: str,
+        uid: str | None,
+        before: int | str,
+        after: int | str | None = None,
+        **which: Unpack[Which],
     ) -> list[Change]:
         """What changed from one step or ref to another; by default, to the latest."""
-        with self._journal(colony, uid, _READ_KEYS, purged_ok=False) as reader:
+        with self._journal(colony, uid, which, _READ_KEYS, purged_ok=False) as reader:
             old, new = (run_blocking(reader.load(at, decode_plain)).state for at in (before, after))
         return list(difference.changes(old, new))
 
     def close(self, colony: str, uid: str, *, missing_ok: bool = False) -> RunInfo:
-        """Fence every attempt for good, and ship the outbox. Can be repeated.
+        """Fence every attempt for good, and ship each outbox. Can be repeated.
 
         `missing_ok` also fences a Run that has not written yet, such as one that was cancelled
         while its Cell was starting.
@@ -122,13 +159,13 @@ class Operator:
             return run
         with self._connect(colony, _CLOSE, [Scope.of_run(uid).prefix]) as clients:
             try:
-                closed = run_blocking(closing.close(clients.kv, clients.episodic, uid))
+                run_blocking(closing.close(self._site(clients, Scope.of_run(uid)), uid))
             except errors.DataLossError as error:
                 raise errors.DataLossError(
                     f"Run {uid!r:.80} can be purged, but not closed as it is: {error}",
                     status=error.status,
                 ) from None
-        return inventory.summarize(uid, closed.head)
+        return self.info(colony, uid)
 
     def purge(self, colony: str, uid: str) -> Purged:
         """Close the Run and erase its own memory, but not what it shared. Can be repeated."""
@@ -169,8 +206,9 @@ class Operator:
         scope = Scope.of_run(uid)
         with self._connect(colony, _READ_KEYS, [scope.prefix]) as clients:
             try:
-                if journal := run_blocking(heads.find(clients.kv, scope)):
-                    return inventory.summarize(uid, journal.head), journal
+                if journal := run_blocking(heads.find(self._site(clients, scope))):
+                    named = run_blocking(listing(clients.kv, scope))
+                    return inventory.summarize(uid, journal.head, named), journal
             except errors.DataLossError:
                 return RunInfo(uid, status="damaged"), None
         ops = (*_READ_SIZES, "semantic.search")
@@ -183,21 +221,37 @@ class Operator:
     def _journal(
         self,
         colony: str,
-        uid: str,
+        uid: str | None,
+        which: Which,
         ops: Collection[str] = _READ_JOURNAL,
         *,
         missing_ok: bool = False,
         purged_ok: bool = True,
     ) -> Iterator[Reader]:
-        scope = Scope.of_run(uid)
+        if unknown := which.keys() - Which.__annotations__.keys():
+            raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+        scope, name = _owner(uid, which.get("scope")), which.get("journal") or ""
+        if not uid and not name:
+            raise errors.InvalidInputError("a shared scope has only named journals; name one")
         with self._connect(colony, ops, [scope.prefix]) as clients:
-            reader = Reader(clients.kv, clients.episodic, scope)
+            reader = Reader(self._site(clients, scope, name))
             if not missing_ok:
-                if not (found := run_blocking(reader.head())):
-                    raise _not_found(colony, uid, "has no journal")
+                found = run_blocking(reader.head())
+                if name and (not found or found.head.deleted):
+                    raise errors.NotFoundError(
+                        f"{uid or which.get('scope')!r:.80} has no journal {name!r:.80} in Colony "
+                        f"{colony!r}; `hived-memory run journals` lists those that it has",
+                        run=uid,
+                    )
+                if not found:
+                    raise _not_found(colony, uid or "", "has no journal")
                 if found.head.purged and not purged_ok:
-                    raise errors.NotFoundError(f"Run {uid!r:.80} was purged, so its state is gone")
+                    message = f"Run {uid!r:.80} was purged, so its state is gone"
+                    raise errors.NotFoundError(message, run=uid)
             yield reader
+
+    def _site(self, clients: Clients, scope: Scope, name: str = "") -> Site:
+        return Site(clients.kv, clients.episodic, scope, name, self._issuer.isolation == "run")
 
     @contextmanager
     def _connect(
@@ -237,8 +291,17 @@ class Operator:
             ) from None
 
 
+def _owner(uid: str | None, scope: str | None) -> Scope:
+    if uid is not None and scope is None:
+        return Scope.of_run(uid)
+    if uid is None and scope is not None:
+        return Scope.named(scope)
+    raise errors.InvalidInputError("name either a Run by its uid, or a shared scope")
+
+
 def _not_found(colony: str, uid: str, lack: str) -> errors.NotFoundError:
     return errors.NotFoundError(
         f"Run {uid!r:.80} {lack} in Colony {colony!r}; check the Colony, and that this is the "
-        "Run's metadata.uid rather than its name"
+        "Run's metadata.uid rather than its name",
+        run=uid,
     )

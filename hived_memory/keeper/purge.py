@@ -1,12 +1,12 @@
 """Erasing one Run's memory, as far as mindD allows."""
 
-import secrets
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from hived_memory import mapping
 from hived_memory.errors import ConfigError, PermissionDeniedError
-from hived_memory.journal import closing
+from hived_memory.journal import closing, erasing, packs
+from hived_memory.journal.site import Site
 from hived_memory.keeper import inventory
 from hived_memory.keeper.access import Clients, Progress, is_missing_namespace
 from hived_memory.mapping import Scope
@@ -19,8 +19,6 @@ OPS = (
 )
 
 _AT_ONCE = 1000
-_MARKER_TYPE = "hived.purged"
-_MARKER_STAMP = "hived-purge"
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +46,9 @@ class Purge:
 
     async def run(self) -> Purged:
         # First, so that no attempt or reader meets a head whose history is half gone.
-        await closing.mark_purged(self._clients.kv, self._uid)
+        await closing.mark_purged(
+            Site(self._clients.kv, self._clients.episodic, self._scope), self._uid
+        )
         erasers = {
             "kv": self._erase_keys,
             "semantic": self._erase_knowledge,
@@ -79,8 +79,9 @@ class Purge:
 
     async def _erase_keys(self) -> None:
         kv, scope = self._clients.kv, self._scope
+        heads = scope.head_prefix, scope.named_head_prefix
         for key in [item.key async for item in kv.walk(scope.prefix, values=False)]:
-            if key.startswith(scope.prefix) and not key.startswith(scope.head_prefix):
+            if key.startswith(scope.prefix) and not key.startswith(heads):
                 await kv.delete(key)
                 self._count("kv_keys" if key.startswith(scope.kv_prefix) else "journal_records", 1)
 
@@ -96,23 +97,12 @@ class Purge:
             self._count("artifacts", 1)
 
     async def _tombstone_events(self) -> None:
-        """The only way to hide one session's events is an empty event that supersedes them."""
-        live: defaultdict[str, list[str]] = defaultdict(list)
+        live: defaultdict[str, dict[str, int]] = defaultdict(dict)
         async for event in inventory.events_of(self._clients, self._scope, self._progress):
-            if _MARKER_STAMP in event.metadata and not event.payload:
-                continue
-            self._counts["events_not_erased"] += 1
-            if not event.HasField("deleted_at"):
-                live[event.session_id].append(event.id)
-        for session, ids in live.items():
-            for start in range(0, len(ids), _AT_ONCE):
-                batch = ids[start : start + _AT_ONCE]
-                await self._clients.episodic.append(
-                    session,
-                    _MARKER_TYPE,
-                    b"",
-                    {mapping.SCOPE_STAMP: self._scope.mark, _MARKER_STAMP: "1"},
-                    dedup_key=mapping.dedup_key(session, secrets.token_hex(12)),
-                    supersedes=batch,
-                )
-                self._count("events_tombstoned", len(batch))
+            if not erasing.is_marker(event):
+                self._counts["events_not_erased"] += (entries := packs.entries_in(event))
+                if not event.HasField("deleted_at"):
+                    live[event.session_id][event.id] = entries
+        for session, events in live.items():
+            await erasing.tombstone(self._clients.episodic, self._scope, session, [*events])
+            self._count("events_tombstoned", sum(events.values()))

@@ -17,13 +17,18 @@ from typing import Literal, NamedTuple
 
 from hived_memory import mapping
 from hived_memory._wire import episodic
+from hived_memory.journal import head as heads
+from hived_memory.journal import packs
+from hived_memory.journal.head import Found
+from hived_memory.journal.shipment import Shipment
+from hived_memory.journal.site import Listed, Site
 from hived_memory.keeper import inventory
 from hived_memory.keeper.access import Clients, Progress
 from hived_memory.keeper.inventory import RunInfo
 from hived_memory.mapping import Scope
 
 OPS = ("kv.get", "kv.scan", "episodic.range")
-CUTTING_OPS = ("episodic.append", "episodic.expire")
+CUTTING_OPS = ("kv.put", "episodic.append", "episodic.expire")
 
 PREFIXES = (mapping.ALL_RUNS, *mapping.ALL_SHARED)
 
@@ -36,10 +41,11 @@ _AT_ONCE = 5000
 class Hold(NamedTuple):
     """Something with old events that retention will not cut into."""
 
-    kind: Literal["open", "unshipped", "damaged", "unreadable", "shared", "foreign"]
-    """The status of a Run; a closed one's outbox; a shared scope; or another mindD client."""
+    kind: Literal["open", "unshipped", "damaged", "unreadable", "shared", "journal", "foreign"]
+    """The status of a Run; a closed one's outbox; a shared scope; a shared journal's events
+    since its last state; or another mindD client."""
     name: str
-    """The Run's uid, or the shared log or mailbox."""
+    """The Run's uid, or the shared log, mailbox or transcript."""
 
 
 _FOREIGN = Hold("foreign", "")
@@ -58,12 +64,17 @@ class Retained:
 class _Owners:
     """Says what, if anything, holds an event."""
 
-    def __init__(self, runs: Mapping[Scope, RunInfo], *, shared: bool, foreign: bool) -> None:
+    def __init__(
+        self, clients: Clients, runs: Mapping[Scope, RunInfo], *, shared: bool, foreign: bool
+    ) -> None:
+        self._clients = clients
+        self.journals: dict[str, Found | None] = {}
+        """By the session of a shared transcript, unless its journal was deleted."""
         self._shared, self.foreign = shared, None if foreign else _FOREIGN
         self._scopes = sorted(runs)
         self._holds = {scope: _hold_of(run) for scope, run in runs.items()}
 
-    def hold_on(self, event: episodic.Event) -> Hold | None:
+    async def hold_on(self, event: episodic.Event) -> Hold | None:
         session, author = event.session_id, mapping.author_of(event.metadata)
         if session == _NOTES:
             return None
@@ -74,6 +85,10 @@ class _Owners:
                 return self._holds[scope]
             if author and writer and session.startswith(writer.prefix):
                 return self._hold_by(writer, author.run)
+        elif place_of_head := mapping.head_prefix_of_transcript(session):
+            if not self._shared:
+                return Hold("shared", session)
+            return await self._hold_by_journal(event, *place_of_head)
         elif author and writer and session.startswith(mapping.ALL_SHARED):
             if not self._shared:
                 return Hold("shared", session)
@@ -83,6 +98,22 @@ class _Owners:
                 return self._hold_by(recipient, mapping.uid_of(recipient))
             return hold
         return self.foreign
+
+    async def _hold_by_journal(
+        self, event: episodic.Event, scope: Scope, head_prefix: str
+    ) -> Hold | None:
+        session, kv = event.session_id, self._clients.kv
+        if session not in self.journals:
+            self.journals[session] = None
+            for item in (await kv.scan(head_prefix, values=False))[:1]:
+                site = Site(kv, self._clients.episodic, scope, Listed.of(item).name)
+                if (head := await heads.find(site)) and head.store.keys.session == session:
+                    self.journals[session] = head
+        if not (found := self.journals[session]) or mapping.SEQ_STAMP not in event.metadata:
+            return None
+        # resume() needs the events since the last state, and a shipper the unshipped ones' keys.
+        is_needed = Shipment.of(event).last > min(found.head.events_at_step, found.head.shipped)
+        return Hold("journal", session) if is_needed else None
 
     def _hold_by(self, run: Scope, uid: str) -> Hold | None:
         # Closing leaves a head, so a Run without one is open, however little it has stored.
@@ -105,11 +136,14 @@ async def retain(
     progress: Progress,
 ) -> Retained:
     # Heads first: a Run that is settled now stays so, and any other is held.
-    owners = _Owners(await inventory.runs(clients.kv, progress), shared=shared, foreign=foreign)
+    owners = _Owners(
+        clients, await inventory.runs(clients, progress), shared=shared, foreign=foreign
+    )
     noted = [note.metadata.get(_THROUGH_STAMP, "") async for note in clients.episodic.range(_NOTES)]
     accounted_for = max(map(int, filter(str.isdecimal, noted)), default=0)
 
     holds: dict[Hold, None] = {}
+    floors: dict[str, int] = {}
     through = erasable = held_back = 0
     async with aclosing(clients.episodic.range("", include_deleted=True)) as events:
         async for event in events:
@@ -118,17 +152,22 @@ async def retain(
             if event.cursor > accounted_for + 1 and owners.foreign:
                 holds[owners.foreign] = None
             accounted_for = max(accounted_for, event.cursor)
-            if hold := owners.hold_on(event):
+            if hold := await owners.hold_on(event):
                 holds[hold] = None
             if event.session_id == _NOTES:
                 continue
             if holds:
-                held_back += 1
+                held_back += packs.entries_in(event)
             else:
-                through, erasable = event.cursor, erasable + 1
+                through, erasable = event.cursor, erasable + packs.entries_in(event)
+                if owners.journals.get(event.session_id) and mapping.SEQ_STAMP in event.metadata:
+                    floors[event.session_id] = Shipment.of(event).last
             progress("old events read", erasable + held_back)
 
     if erasable and not dry_run:
+        for session, floor in floors.items():
+            if found := owners.journals[session]:
+                await found.store.raise_floor(floor)
         await _cut(clients, through, progress)
     return Retained(erasable, held_back, tuple(holds) if held_back else ())
 

@@ -8,11 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hived_memory import ConfigError, DataLossError, Operator, RunMemory
+from hived_memory import ConfigError, DataLossError, Event, Operator, RunMemory
 from hived_memory.clients.episodic import EpisodicClient
 from hived_memory.clients.runtime import run_blocking
 from hived_memory.codec import delta
-from hived_memory.codec import packing as state
 from hived_memory.journal import records
 from tests.journal.script import STATES, STEPS, take_steps
 from tests.support import plain_connection, plain_kv, stored_events, stored_keys
@@ -56,8 +55,8 @@ def test_any_damaged_or_missing_record_is_noticed_or_not_needed(hive, memory):
 
 def test_a_newer_format_asks_for_an_upgrade(hive, memory):
     key, head = next(item for item in stored_keys(hive, memory.run).items() if "/head/" in item[0])
-    plain_kv(hive, memory.run, "put", key, head[:3] + b"\x02" + head[4:], {})
-    with pytest.raises(ConfigError, match=r"format 2.*upgrade"):
+    plain_kv(hive, memory.run, "put", key, head[:3] + b"\x03" + head[4:], {})
+    with pytest.raises(ConfigError, match=r"format 3.*upgrade"):
         memory.resume()
 
 
@@ -67,7 +66,12 @@ def bury(hive, run, event):
         run_blocking(append(event.session_id, "x", b"", {}, dedup_key="", supersedes=[event.id]))
 
 
-def test_only_a_closed_run_may_miss_events_and_only_its_oldest(hive, memory):
+def test_only_a_closed_run_may_miss_events_and_only_its_oldest(hive):
+    memory = RunMemory(hive.grant())
+    memory.resume()
+    for n in range(6):
+        memory.transcript.append(Event("e", n))
+        memory.flush()
     events = stored_events(hive, memory.run)
     bury(hive, memory.run, events[0])
     with pytest.raises(DataLossError, match=r"event 1 is missing.*after=1"):
@@ -81,7 +85,7 @@ def test_only_a_closed_run_may_miss_events_and_only_its_oldest(hive, memory):
         memory.transcript.read()
 
 
-SAMPLE = state.encode({"a": [(1, {2}), 2**70, "\ud800", {(1,): b"x"}], "b": None})
+SAMPLE = records.pack(records.Head(batches=(records.Batch(1, 1, 0, 0, b"x"),)))
 MUTATED = st.builds(
     lambda at, new: SAMPLE[:at] + new + SAMPLE[at + len(new) :],
     st.integers(0, len(SAMPLE)),
@@ -95,11 +99,10 @@ EXTENSIONS = st.builds(msgspec.msgpack.Ext, st.integers(-128, 127), st.binary() 
 def test_the_parsers_raise_nothing_but_data_loss(data):
     checksum = records.xxh3_64_digest(data)
     for parse in (
-        state.decode,
         records.SPLICES.unpack,
         records.EVENTS.unpack,
         records.HEAD.unseal,
-        lambda body: records.HEAD.unseal(b"HVJ\x01" + checksum + body),
+        lambda body: records.HEAD.unseal(b"HVJ\x02" + checksum + body),
         lambda body: records.SEGMENT.unseal(b"HVJ\x01" + checksum + body),
     ):
         try:

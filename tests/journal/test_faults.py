@@ -22,11 +22,10 @@ from hived_memory import (
     RunMemory,
     StaleAttemptError,
     UnavailableError,
-    UsageError,
 )
 from hived_memory.testing import Hive
 from tests.journal.script import STATES, STEPS, steps_after, take_steps, transcript_at
-from tests.support import plain_kv, stored_events, stored_keys
+from tests.support import plain_kv, stored_events, stored_keys, stored_payloads
 
 
 @pytest.fixture
@@ -46,9 +45,7 @@ def assert_whole(hive, run):
         assert [(e.type, e.payload) for e in memory.transcript.read()] == [
             (event.type, event.payload) for event in expected
         ]
-    assert [json.loads(each.payload) for each in stored_events(hive, run)] == [
-        event.payload for event in expected
-    ]
+    assert stored_payloads(hive, run) == [event.payload for event in expected]
 
 
 def assert_agrees(memory, at_least):
@@ -175,29 +172,6 @@ def test_a_real_sigkill(hive):
         assert_whole(hive, run)
 
 
-@pytest.mark.parametrize("landed", [False, True])
-def test_an_interrupted_commit_stops_all_head_writes_until_resume(hive, landed):
-    def interrupt():
-        fault.struck.wait()
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-
-    with RunMemory(hive.grant()) as memory:
-        memory.resume()
-        fault = hive.faults.pause(1, after=landed)
-        previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-        threading.Thread(target=interrupt).start()
-        with pytest.raises(KeyboardInterrupt):
-            memory.commit("interrupted", [Event("e")])
-        signal.signal(signal.SIGINT, previous)
-        with pytest.raises(UsageError, match=r"may have landed; call resume\(\)"):
-            memory.commit("next")
-
-        resumed = memory.resume()
-        fault.release()
-        assert (resumed.step, len(memory.transcript.read())) == (landed, landed)
-        memory.commit("next")
-
-
 def test_close_writes_no_head_after_a_failed_commit(hive, open_memory):
     run = hive.run()
     memory = open_memory(hive.grant(run), retry_for=0)
@@ -264,7 +238,7 @@ def test_a_full_outbox_makes_commit_wait(hive, open_memory):
     fault, done = hive.faults.pause(1, op="episodic.append"), []
 
     def commit_many():
-        done.extend(memory.commit(n, [Event("e", n)]) for n in range(100))
+        done.extend(memory.commit(n, [Event("e", [n, "x" * 9000])]) for n in range(100))
 
     with ThreadPoolExecutor() as pool:
         committing = pool.submit(commit_many)
@@ -272,7 +246,7 @@ def test_a_full_outbox_makes_commit_wait(hive, open_memory):
             committing.result(0.5)
         assert 1 < len(done) < 100
         fault.release()
-    assert [entry.payload for entry in memory.transcript.read()] == list(range(100))
+    assert [entry.payload[0] for entry in memory.transcript.read()] == list(range(100))
 
 
 def test_shipping_starts_again_after_an_outage(hive, open_memory):

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hived_memory import Event, RunMemory
-from hived_memory.codec import delta
-from hived_memory.codec import packing as state
+from hived_memory.codec import delta, state
+from hived_memory.codec.classes import Classes
 from hived_memory.journal import records
-from tests.support import prose, stored_events, stored_keys
+from tests.support import prose, stored_keys, stored_payloads
 
 
 def test_stored_bytes_grow_in_proportion(hive):
@@ -38,7 +38,7 @@ def test_a_50_mb_state_and_a_10_mb_event(hive, open_memory):
 
     assert memory.resume().state == big | {"step": 3}
     assert [entry.payload for entry in memory.transcript.read()] == [text, 1, 2, 3]
-    assert len(stored_events(hive, memory.run)) == 4
+    assert stored_payloads(hive, memory.run)[1:] == [1, 2, 3]
     assert sum(map(len, stored_keys(hive, memory.run).values())) < 61_000_000
 
 
@@ -83,7 +83,8 @@ COUNTERS = {f"key-{n}": n for n in range(20_000)}
     ],
 )
 def test_a_delta_is_about_as_large_as_the_change(old, new, changed):
-    assert len(records.pack(delta.diff(state.encode(old), state.encode(new)))) < changed + 300
+    encoded = [state.encode(each, Classes()) for each in (old, new)]
+    assert len(records.pack(delta.diff(*encoded))) < changed + 300
 
 
 EDITS = st.lists(

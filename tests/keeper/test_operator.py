@@ -380,7 +380,7 @@ def test_a_head_in_a_newer_format_holds_up_only_its_own_run(hive, as_rival):
     operator = Operator(hive.issuer)
     operator.close("test", work(hive, "test", "done").uid)
     run = work(hive, "test", "newer")
-    spoil_head(hive, run, lambda head: b"HVJ\x02" + head[4:], as_rival=as_rival)
+    spoil_head(hive, run, lambda head: b"HVJ\x03" + head[4:], as_rival=as_rival)
     with pytest.raises(ConfigError, match="upgrade"):
         operator.purge("test", run.uid)
 

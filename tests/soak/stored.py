@@ -54,8 +54,12 @@ def read_from_wire(endpoint, key):
             while page := wire.call(rpcs.EPISODIC_RANGE, after_cursor=cursor, limit=2000):
                 cursor = page[-1].cursor
                 for event in page:
-                    mark = fingerprint(event.type, event.role, json.loads(event.payload))
-                    sessions[colony, event.session_id].append(mark)
+                    data = json.loads(event.payload)
+                    alone = {"type": event.type, "role": event.role, "payload": data}
+                    sessions[colony, event.session_id] += [
+                        fingerprint(each["type"], each["role"], each["payload"])
+                        for each in (data if event.type == "hived.pack" else [alone])
+                    ]
             keys = [item.key for item in wire.call(rpcs.KV_SCAN)]
             records.update(key.split("/")[-2] for key in keys if "/kv/" not in key)
     return sessions, records
