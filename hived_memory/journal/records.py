@@ -58,7 +58,7 @@ class Checkpoint(_Record, frozen=True):
     """The state itself if `is_whole`; otherwise the splices that make it from the one before."""
 
 
-class StoredEvent(_Record, frozen=True, omit_defaults=True):
+class StoredEvent(_Record, frozen=True):
     type: str
     role: str
     id: str | None
@@ -73,7 +73,7 @@ class StoredEvent(_Record, frozen=True, omit_defaults=True):
         return _ENCODINGS[self.encoding]
 
 
-class Batch(_Record, frozen=True, omit_defaults=True):
+class Batch(_Record, frozen=True):
     """The events of one commit."""
 
     first: Count
