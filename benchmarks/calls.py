@@ -72,7 +72,14 @@ async def batches(interface: Interface) -> None:
             await done(lease.release())
 
         search, bare = partial(memory.knowledge.search, "assignment"), partial(baseline.get, "k0")
-        for name, ours in (("lease", hold_lease), ("search of 800", search)):
+        for name, ours in (
+            ("lease", hold_lease),
+            (
+                "kv.put(if_version=0)",
+                lambda: memory.kv.put(secrets.token_hex(), b"v", if_version=0),
+            ),
+            ("search of 800", search),
+        ):
             report(f"{interface.name}: {name}, against one bare Get", *await race(50, ours, bare))
 
 

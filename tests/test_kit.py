@@ -13,6 +13,7 @@ from hived_memory import (
     RunMemory,
     UsageError,
 )
+from hived_memory.testing import Hive
 
 
 def transcripts(hive, drone):
@@ -72,3 +73,10 @@ def test_from_bootstrap(hive, monkeypatch):
         RunMemory.from_bootstrap(hive.bootstrap() | bare)
     with pytest.raises(InvalidInputError, match="memoryToken"):
         RunMemory.from_bootstrap({"identityToken": "x"})
+
+
+def test_a_hive_that_has_not_started_says_what_to_do():
+    hive = Hive()
+    for use in hive.grant, hive.bootstrap, lambda: hive.endpoint, hive.outage().__enter__:
+        with pytest.raises(UsageError, match="with Hive"):
+            use()

@@ -2,10 +2,17 @@
 
 import asyncio
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hived_memory import AsyncRunMemory, LeaseHeldError, LeaseLostError, StaleAttemptError
+from hived_memory import (
+    AsyncRunMemory,
+    LeaseHeldError,
+    LeaseLostError,
+    StaleAttemptError,
+    UnavailableError,
+)
 
 
 def test_a_lease_outlives_its_ttl_and_one_failed_renewal(hive, open_memory):
@@ -45,3 +52,15 @@ def test_a_replaced_attempt_stops_renewing(hive, open_memory):
         with pytest.raises(StaleAttemptError):
             old.commit("late")
         new.lease("plan", wait=30).acquire()
+
+
+def test_a_wait_outlasts_an_outage_but_not_its_own_end(hive, open_memory):
+    memory = open_memory(hive.grant(), retry_for=0)
+    with ThreadPoolExecutor() as pool:
+        with hive.outage():
+            waiting = pool.submit(memory.lease("plan", wait=60).acquire)
+            started = time.monotonic()
+            with pytest.raises(UnavailableError):
+                memory.lease("other", wait=0.2).acquire()
+            assert time.monotonic() - started >= 0.2
+        waiting.result()

@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 from urllib.parse import quote
 
 import grpc
@@ -44,9 +44,18 @@ _ASYNC_FAILURES = (grpc.RpcError, grpc.aio.UsageError, asyncio.CancelledError)
 _UNCONNECTED = ("failed to connect to all addresses", "errors resolving", "DNS resolution failed")
 
 
-@cache
 def prepare_process() -> None:
-    """What gRPC must be told before its first channel or server."""
+    """Call this before making a channel or a server."""
+    if _prepare_once() != os.getpid():
+        raise UsageError(
+            "gRPC was in use before this process forked, and can hang in the child; "
+            "start children with multiprocessing's 'spawn' method"
+        )
+
+
+@cache
+def _prepare_once() -> int:
+    """Returns the id of the process that it prepared."""
     # Its fork handlers can deadlock a busy parent and abort the child, and we refuse calls there.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     monkey = sys.modules.get("gevent.monkey")
@@ -54,6 +63,7 @@ def prepare_process() -> None:
         from grpc.experimental import gevent
 
         gevent.init_gevent()
+    return os.getpid()
 
 
 def open_channel(api: ModuleType, endpoint: Endpoint, tls: TLS | None, *more: _Option) -> Any:
@@ -80,15 +90,7 @@ def bind(channel: Any, rpc: Rpc[Any, Any]) -> Any:
 class _Channel:
     """What the blocking and the asyncio transport share."""
 
-    _first_pid: ClassVar[int | None] = None
-
     def __init__(self, api: ModuleType, endpoint: Endpoint, tls: TLS | None) -> None:
-        _Channel._first_pid = _Channel._first_pid or os.getpid()
-        if _Channel._first_pid != os.getpid():
-            raise UsageError(
-                "gRPC was in use before this process forked, and can hang in the child; "
-                "start children with multiprocessing's 'spawn' method"
-            )
         proxy = [("grpc.enable_http_proxy", 0)] if endpoint.is_local else []
         self._open = partial(open_channel, api, endpoint, tls, *proxy)
         self._channel = self._open()

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import grpc
 import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from hived_memory import mapping, rpcs
 from hived_memory._wire import artifact
@@ -200,6 +201,11 @@ def eventually(condition, seconds=15):
         assert time.monotonic() < give_up_at, "it never came true"
         time.sleep(0.01)
     return result
+
+
+def is_healthy(caller):
+    reply = health_pb2_grpc.HealthStub(caller.channel).Check(health_pb2.HealthCheckRequest())
+    return reply.status == health_pb2.HealthCheckResponse.SERVING
 
 
 def succeeds(action, *arguments):

@@ -6,7 +6,6 @@ import time
 
 import grpc
 import pytest
-from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from hived_memory import rpcs
 from hived_memory.errors import ConfigError
@@ -23,6 +22,7 @@ from tests.server.harness import (
     config,
     eventually,
     init,
+    is_healthy,
     mindd_settings,
     refusal,
     run_claims,
@@ -30,11 +30,6 @@ from tests.server.harness import (
 )
 
 NEW_KEY = SigningKey(b"n" * 32)
-
-
-def is_healthy(caller):
-    reply = health_pb2_grpc.HealthStub(caller.channel).Check(health_pb2.HealthCheckRequest())
-    return reply.status == health_pb2.HealthCheckResponse.SERVING
 
 
 def hang(handler, call, request):
