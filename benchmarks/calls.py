@@ -75,7 +75,7 @@ async def batches(interface: Interface) -> None:
         for name, ours in (
             ("lease", hold_lease),
             (
-                "kv.put(if_version=0)",
+                "kv create",
                 lambda: memory.kv.put(secrets.token_hex(), b"v", if_version=0),
             ),
             ("search of 800", search),

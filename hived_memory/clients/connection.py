@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 from hived_memory import errors, telemetry
 from hived_memory.clients.dial import dial
 from hived_memory.clients.endpoint import TLS, Endpoint
-from hived_memory.clients.forks import parents_own
+from hived_memory.clients.finalizing import needs_threads
 from hived_memory.clients.runtime import Runtime
 from hived_memory.clients.status import NotSentError
 from hived_memory.clients.transport import Headers, Transport
@@ -53,7 +53,7 @@ class _Line:
     """A transport, and the calls that are open on it."""
 
     def __init__(self, transport: Transport) -> None:
-        self.transport = parents_own(transport)
+        self.transport = needs_threads(transport)
         self.calls: set[object] = set()
 
 
@@ -189,11 +189,11 @@ class Connection:
                 headers = _headers(token, context)
                 stream = transport.stream(rpc, request, headers, timeout or self.timeout)
                 try:
-                    async for reply in parents_own(stream):
+                    async for reply in needs_threads(stream):
                         yield reply
                         self.runtime.check_process()
                 finally:
-                    if not self.runtime.is_forked:
+                    if self.runtime.can_clean_up:
                         await stream.aclose()
 
     async def upload_once(
@@ -302,7 +302,7 @@ class _Attempt:
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         connection = self._connection
-        if not connection.runtime.is_forked:
+        if connection.runtime.can_clean_up:
             has_timed_out = getattr(error, "status", None) == "DEADLINE_EXCEEDED"
             await connection._leave(self._line, self, has_timed_out=has_timed_out)
         if isinstance(error, errors.TokenError | errors.ConfigError):

@@ -88,15 +88,16 @@ class Runtime(ABC):
         self._settled = self.signal()
 
     @property
-    def is_forked(self) -> bool:
-        return os.getpid() != self._pid
+    def can_clean_up(self) -> bool:
+        """False after a fork and at exit, where a thread that is gone may hold any lock."""
+        return os.getpid() == self._pid and not sys.is_finalizing()
 
     def check(self) -> None:
         """Refuse, rather than hang, where this handle's connection and locks cannot work."""
         self.check_process()
 
     def check_process(self) -> None:
-        if self.is_forked:
+        if os.getpid() != self._pid:
             raise UsageError(
                 "this handle was made before a fork; start children with multiprocessing's "
                 "'spawn' method, and open a new handle in each"

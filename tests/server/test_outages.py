@@ -1,5 +1,6 @@
 """A guard whose mindD is away or silent, and servers that run out of threads."""
 
+import gc
 import threading
 from contextlib import contextmanager
 
@@ -78,3 +79,4 @@ def test_a_guard_whose_channel_got_no_thread_takes_another(lab):
         eventually(lambda: refused)
     a = lab.run(guard)
     eventually(lambda: succeeds(a.put, "run/a/x"))
+    gc.collect()  # Finalizing the old channel would hang.

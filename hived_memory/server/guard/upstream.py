@@ -16,6 +16,7 @@ from grpc import StatusCode
 
 from hived_memory import rpcs
 from hived_memory.clients.endpoint import TLS, Endpoint
+from hived_memory.clients.finalizing import never_finalize
 from hived_memory.clients.grpc_transport import bind, open_channel
 
 _WATCH_SECONDS = 3  # An open stream holds up mindD's own shutdown, so each is kept short.
@@ -37,7 +38,9 @@ class Link:
 
     def close(self) -> None:
         self.is_closed = True
-        if not self.is_stuck:
+        if self.is_stuck:
+            never_finalize(self.channel)  # Closing it, or collecting it, would wait for its calls.
+        else:
             self.channel.close()
 
     def _method(self, rpc: rpcs.Rpc[Any, Any]) -> Any:
@@ -94,8 +97,7 @@ class Upstream:
                     break
                 self._closing.wait(_RETRY_SECONDS)
         link.close()
-        if not link.is_stuck:  # Collecting a stuck channel would wait for its calls too.
-            self._links.discard(link)
+        self._links.discard(link)
 
     def _is_silent(self, link: Link) -> bool:
         started = time.monotonic()
