@@ -1,19 +1,20 @@
 """Choosing the transport for an endpoint. Each is imported only by those who use it."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 
 from hived_memory.clients.endpoint import TLS, Endpoint
 from hived_memory.clients.runtime import Runtime, Threads
 from hived_memory.clients.transport import Transport
 
-_FILE_TRANSPORT = "hived_memory.embedded.transport"
-"""A plug-in: it holds a whole server, so it lives in a layer above this one."""
+_BLOCKING_FILE = "hived_memory.embedded.transport:BlockingFile"
+_ASYNC_FILE = "hived_memory.embedded.async_transport:AsyncFile"
+"""Plug-ins: they hold a whole server, so they live in a layer above this one."""
 
 
 def dial(endpoint: Endpoint, tls: TLS | None, runtime: Runtime) -> Transport:
     blocking = isinstance(runtime, Threads)
     if endpoint.is_file:
-        transport: Transport = import_module(_FILE_TRANSPORT).dial(endpoint, blocking=blocking)
+        transport: Transport = resolve_name(_BLOCKING_FILE if blocking else _ASYNC_FILE)(endpoint)
         return transport
     if endpoint.is_http:
         from hived_memory.clients.http_transport import AsyncHttp, BlockingHttp

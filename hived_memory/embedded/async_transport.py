@@ -1,0 +1,73 @@
+"""Calls to a data file from asyncio, made on threads so that the loop never waits for the disk."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
+from typing import TypeVar
+
+from hived_memory import errors
+from hived_memory.clients.endpoint import Endpoint
+from hived_memory.clients.transport import Headers
+from hived_memory.embedded.transport import BrokenUploadError, Deadline, FileTransport, as_sent
+from hived_memory.rpcs import Reply, Request, Rpc
+from hived_memory.server.call import StatusError
+
+T = TypeVar("T")
+
+_THREADS = 1024
+"""Started on demand. Each lease wait holds one."""
+
+
+class AsyncFile(FileTransport):
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__(endpoint)
+        # Not the loop's own few threads: the agent's tools may be holding them all.
+        self._threads = ThreadPoolExecutor(_THREADS, "hived-memory-file")
+
+    async def _run(self, work: Callable[[], T]) -> T:
+        return await self._start(work)
+
+    def _start(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        if self._user.is_closed:
+            raise errors.UsageError("the handle was closed during the call")
+        return asyncio.get_running_loop().run_in_executor(self._threads, work)
+
+    async def upload(
+        self,
+        rpc: Rpc[Request, Reply],
+        requests: AsyncIterator[Request],
+        headers: Headers,
+        timeout: float,
+    ) -> Reply:
+        pipe: SimpleQueue[Request | BrokenUploadError | None] = SimpleQueue()
+        room, loop = asyncio.Semaphore(2), asyncio.get_running_loop()
+
+        def messages() -> Iterator[Request]:
+            while (message := pipe.get()) is not None:
+                if isinstance(message, BrokenUploadError):
+                    raise message
+                loop.call_soon_threadsafe(room.release)
+                yield as_sent(message)
+
+        deadline = Deadline(timeout, self._user)
+        reply = self._start(lambda: self._handle(rpc, messages(), headers, deadline))
+        reply.add_done_callback(lambda _: room.release())
+        try:
+            async for request in requests:
+                await room.acquire()
+                if reply.done():
+                    break
+                pipe.put(request)
+            pipe.put(None)
+            return await reply  # type: ignore[no-any-return]
+        except StatusError as error:
+            raise self._error(error) from None
+        finally:
+            reply.cancel()
+            pipe.put(BrokenUploadError())  # Read only if the end was never sent.
+
+    async def close(self) -> None:
+        closed = self._start(self._user.close)
+        self._threads.shutdown(wait=False)
+        await asyncio.shield(closed)
