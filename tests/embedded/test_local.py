@@ -26,6 +26,7 @@ from hived_memory import (
 )
 from hived_memory.cli import main
 from hived_memory.testing import Hive
+from tests.contract.wire import wait_until
 
 
 def test_each_call_is_the_next_attempt_and_takes_the_run_over(path, open_memory):
@@ -121,6 +122,33 @@ def test_asyncio_never_touches_the_file_on_its_loop(path, monkeypatch):
     monkeypatch.setattr(sqlite3, "connect", watched)
     assert asyncio.run(work()) == b"bytes"
     assert threads and threading.get_ident() not in threads
+
+
+def test_cancelled_waits_and_uploads_leave_no_thread_and_no_blob(path):
+    async def work():
+        async with AsyncRunMemory(local(path, run="r")) as memory:
+            with RunMemory(local(path, run="r")) as holder, holder.lease("plan", ttl=600):
+                wait = asyncio.create_task(memory.lease("plan", wait=600).__aenter__())
+                await asyncio.to_thread(wait_until, threads)
+                wait.cancel()
+                put = memory.artifacts.put(
+                    "a", bytes(20_000_000), progress=lambda *_: blobs() and upload.cancel()
+                )
+                upload = asyncio.create_task(put)
+                await asyncio.wait([wait, upload])
+            assert wait.cancelled() and upload.cancelled()
+            return await memory.artifacts.list()
+
+    def threads():
+        return [each for each in threading.enumerate() if "hived-memory-file" in each.name]
+
+    def blobs():
+        return list(path.parent.glob("*-artifacts/*"))
+
+    wait_until(lambda: not threads())
+    assert asyncio.run(work()) == []
+    wait_until(lambda: not threads())
+    assert not blobs()
 
 
 def test_a_write_waits_for_another_programs_transaction(path, open_memory):

@@ -17,8 +17,8 @@ DRONE = """
             while True:
                 step += 1
                 memory.commit(step, [Event("step", step)])
-                print(step)
                 memory.artifacts.put("latest", b"%8d" % step * 1000)
+                print(step)
         except StaleAttemptError:
             print("replaced")
 """
@@ -55,7 +55,7 @@ def test_kills_lose_nothing_and_harm_no_other_process(path, child):
             assert memory.run.attempt == 3 and step - last in (0, 1)
             assert [entry.payload for entry in memory.transcript.read()] == [*range(1, step + 1)]
             latest = memory.artifacts.get("latest")
-            assert latest == latest[:8] * 1000 and int(latest[:8]) >= last - 1
+            assert latest == latest[:8] * 1000 and int(latest[:8]) >= last
     assert len(list(path.parent.glob("*-artifacts/*"))) == 2
     with RunMemory(local(path, run="served")) as memory:
         assert (memory.run.attempt, memory.resume().state) == (6, 3)
@@ -69,7 +69,8 @@ def test_a_live_drone_is_followed_and_then_taken_over(path, child):
     with RunMemory(local(path, run="r")) as memory:
         assert all(len(memory.artifacts.get("latest")) == 8000 for _ in range(200))
         step = memory.resume().state
-    assert drone.stdout.read().split()[-2:] == [str(step), "replaced"]
+    *_, acknowledged, last_words = drone.stdout.read().split()
+    assert step - int(acknowledged) in (0, 1) and last_words == "replaced"
 
 
 def test_leases_mail_and_uploads_work_between_processes(path, child):
