@@ -1,0 +1,146 @@
+"""Memory in a file, against DBOS on SQLite and bare sqlite3. All flush each write to the disk."""
+
+import asyncio
+import compileall
+import os
+import sqlite3
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+import hived_memory
+from benchmarks.harness import done, prose, race, report
+from hived_memory import AsyncRunMemory, RunMemory, local
+
+# Each program makes `count` calls, prints the seconds that they took, and dies. Started again, it
+# replays them. Every result differs, as a model's replies do.
+_WORK = """
+import os, sys, time
+path, count, text = sys.argv[1], int(sys.argv[2]), sys.stdin.read()
+
+def work(n):
+    return {"id": n, "content": text[n:] + text[:n]}
+
+def die(started):
+    print(time.perf_counter() - started, flush=True)
+    os._exit(0)
+"""
+_OURS = """
+from hived_memory import RunMemory, local
+
+started = time.perf_counter()
+memory = RunMemory(local(path, run="r"))
+memory.resume()
+for n in range(count):
+    assert memory.call(f"call {n}", work, n)["id"] == n
+if count == 1:
+    memory.commit({"done": True})
+die(started)
+"""
+_OURS_ON_ASYNCIO = """
+import asyncio
+from hived_memory import AsyncRunMemory, local
+
+async def awaited(n):
+    return work(n)
+
+async def main():
+    started = time.perf_counter()
+    memory = AsyncRunMemory(local(path, run="r"))
+    await memory.resume()
+    for n in range(count):
+        assert (await memory.call(f"call {n}", awaited, n))["id"] == n
+    if count == 1:
+        await memory.commit({"done": True})
+    die(started)
+
+asyncio.run(main())
+"""
+# DBOS leaves SQLite at synchronous=FULL, which flushes each commit.
+# Its clock starts inside the workflow, so its launch and its search for work to recover are free.
+_DBOS = """
+from dbos import DBOS, SetWorkflowID
+
+settings = {"application_version": "1", "log_level": "ERROR"}
+DBOS(config={"name": "bench", "system_database_url": f"sqlite:///{path}", **settings})
+step = DBOS.step()(work)
+
+@DBOS.workflow()
+def workflow():
+    started = time.perf_counter()
+    for n in range(count):
+        assert step(n)["id"] == n
+    die(started)
+
+DBOS.launch()
+with SetWorkflowID("r"):
+    workflow()
+"""
+# Not what DBOS does by itself, but quicker and as durable.
+_IN_WAL_MODE = """
+import sqlite3
+sqlite3.connect(path).executescript("PRAGMA journal_mode = WAL").connection.close()
+"""
+_BASELINES = {"DBOS": _DBOS, "DBOS on WAL": _IN_WAL_MODE + _DBOS}
+_PROGRAMS = {"sync": _OURS, "asyncio": _OURS_ON_ASYNCIO, **_BASELINES}
+
+
+def _run(program: str, path: Path, count: int, size: int) -> tuple[float, float]:
+    """The seconds that the calls took, and that the whole process did."""
+    command = [sys.executable, "-c", _WORK + program, str(path), str(count)]
+    started = time.perf_counter()
+    printed = subprocess.check_output(command, input=prose(0, size), text=True)
+    return float(printed), time.perf_counter() - started
+
+
+def _against_dbos(rounds: int, count: int, size: int) -> dict[str, list[float]]:
+    """By program, the median seconds of the calls, of their process, and of their replay."""
+    samples: dict[str, list[tuple[float, ...]]] = {name: [] for name in _PROGRAMS}
+    for _ in range(rounds):
+        for name, program in _PROGRAMS.items():
+            with tempfile.TemporaryDirectory() as folder:
+                first, again = (_run(program, Path(folder, "a.db"), count, size) for _ in range(2))
+            samples[name].append((*first, again[0]))
+    return {
+        name: [*map(statistics.median, zip(*times, strict=True))] for name, times in samples.items()
+    }
+
+
+async def _against_sqlite(folder: str, name: str, size: int) -> None:
+    kind = AsyncRunMemory if name == "asyncio" else RunMemory
+    memory = kind(local(f"{folder}/ours.db", run=name))
+    with closing(sqlite3.connect(f"{folder}/bare.db", isolation_level=None)) as bare:
+        bare.executescript("""
+            PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+            CREATE TABLE IF NOT EXISTS kv (key PRIMARY KEY, value); REPLACE INTO kv VALUES ('k', '')
+        """)
+        times = await race(
+            1000,
+            lambda: memory.kv.put("k", os.urandom(size)),
+            lambda: bare.execute("UPDATE kv SET value = ? WHERE key = 'k'", (os.urandom(size),)),
+        )
+    await done(memory.close())
+    report(f"{name}: kv.put of {size // 1000} KB, against bare sqlite3", *times)
+
+
+def main() -> None:
+    compileall.compile_dir(Path(hived_memory.__file__).parent, quiet=1)  # As installing it does.
+    small, large = _against_dbos(3, 1000, 100), _against_dbos(3, 200, 100_000)
+    first = _against_dbos(5, 1, 100)
+    for name in ("sync", "asyncio"):
+        for what, times, figure, count, target in (
+            ("small call", small, 0, 1000, 3),
+            ("100 KB call", large, 0, 200, 3),
+            ("replay of 1,000", small, 2, 1, 5),
+            ("first commit", first, 1, 1, 3),
+        ):
+            for baseline in _BASELINES:
+                ours, theirs = (times[each][figure] / count for each in (name, baseline))
+                report(f"{name}: {what}, against {baseline}", ours, theirs, at_least=target)
+        for size in (3000, 100_000):
+            with tempfile.TemporaryDirectory() as folder:
+                asyncio.run(_against_sqlite(folder, name, size))
