@@ -6,6 +6,7 @@ from queue import Empty, SimpleQueue
 from uuid import uuid4
 
 from hived_memory._wire import episodic
+from hived_memory.mapping import HEAD_STAMP
 from hived_memory.server.call import Call
 from hived_memory.server.stub.store import MAX_INTEGER, Store, deadline_exceeded, invalid
 from hived_memory.server.stub.times import instant, set_instant
@@ -24,8 +25,6 @@ _HEAD = """
         coalesce((SELECT cursor FROM spent_cursors WHERE space = :space), 0)
     )
 """
-_SHIPPED_STAMP = "hived-head"
-"""Marks a copy of what a journal's head holds. The head that drops the original flushes it too."""
 _POLL_SECONDS, _LONGEST_POLL = 0.02, 2.0
 _PAGE_EVENTS = 256
 _PAGE_BYTES = 1024 * 1024
@@ -65,7 +64,8 @@ class Episodic(Store):
             elif request.supersedes:
                 self.db.execute_many(_TOMBSTONE, ((now, space, id) for id in request.supersedes))
 
-        self.db.write(write, flush=_SHIPPED_STAMP not in request.metadata)
+        # A journal's head holds what it ships, until a later head drops it and so flushes it.
+        self.db.write(write, flush=HEAD_STAMP not in request.metadata)
         for bell, followed in self._tails.copy().items():
             if followed == space and bell.empty():
                 bell.put(None)
