@@ -11,7 +11,7 @@ from functools import partial, reduce
 from types import FunctionType, MethodType
 from typing import Annotated, Any, ClassVar, ForwardRef, Literal, NamedTuple, get_args, get_origin
 
-from hived_memory.codec.objects import is_pydantic
+from hived_memory.codec.models import is_pydantic
 
 # Their classes are bases for everybody's, so they bring in neither subclasses nor annotations.
 _FOUNDATIONS = sys.stdlib_module_names | {"pydantic", "msgspec", "numpy", "typing_extensions"}

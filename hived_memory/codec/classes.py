@@ -6,8 +6,9 @@ from typing import Any
 
 from hived_memory.codec import annotations
 from hived_memory.codec.annotations import Declaration
+from hived_memory.codec.layout import Layout, mark_of
 from hived_memory.codec.limits import Refusal
-from hived_memory.codec.objects import Layout, handler_of
+from hived_memory.codec.objects import handler_of
 from hived_memory.errors import InvalidInputError
 
 _MOST_REMEMBERED = 256
@@ -34,7 +35,7 @@ class Classes:
         self._declarations = tuple(map(Declaration, types))
         self._by_name: dict[str, list[type]] = {}
         self._layouts: dict[str, Layout] = {}
-        self._wider: dict[Hashable, Classes] = {}
+        self._wider: dict[Hashable, tuple[Classes, Declaration]] = {}
         self.listed = self
         """Those from `types=` alone."""
         named: dict[str, type] = {}
@@ -95,20 +96,25 @@ class Classes:
         if declaration.annotation is None:
             return self
         try:
-            return self._wider[key]
+            return self._wider[key][0]
         except KeyError:
             pass
-        except TypeError:  # Annotated can hold anything. The result keeps this id taken.
+        except TypeError:  # Annotated can hold anything. The entry keeps this id taken.
             return self._with(declaration, id(declaration.annotation))
-        wider = Classes()
-        wider._declarations, wider.listed = (*self._declarations, declaration), self.listed
         if len(self._wider) >= _MOST_REMEMBERED:
             self._wider.clear()
-        is_known = any(
-            each.annotation == declaration.annotation and each.names is declaration.names
-            for each in self._declarations
-        )
-        return self._wider.setdefault(key, self if is_known else wider)
+        return self._wider.setdefault(key, (self._widened(declaration), declaration))[0]
+
+    def _widened(self, new: Declaration) -> "Classes":
+        if any(
+            old.annotation == new.annotation and old.names is new.names
+            for old in self._declarations
+        ):
+            return self
+        wider = Classes()
+        kept = (old for old in self._declarations if not _redefines(new.annotation, old.annotation))
+        wider._declarations, wider.listed = (*kept, new), self.listed
+        return wider
 
     def _find(self, name: str) -> type:
         short = name.partition("#")[0]
@@ -123,8 +129,7 @@ class Classes:
         if not kinds:
             raise Undeclared(short)
         if len(kinds) > 1:  # SDKs share names, and their users cannot rename them.
-            mark = name.partition("#")[2]
-            marked = [kind for kind in kinds if Layout(kind).name.partition("#")[2] == mark]
+            marked = [kind for kind in kinds if mark_of(kind) == name[len(short) :]]
             if len(marked) != 1:
                 raise Refusal(f"is ambiguous: it {_shared(kinds)}")
             kinds = marked
@@ -143,6 +148,13 @@ def _has_layout(kind: type) -> bool:
         return isinstance(handler_of(kind), Layout)
     except Refusal:
         return False
+
+
+def _redefines(new: object, old: object) -> bool:
+    """As when a notebook's cell runs again."""
+    if not (isinstance(new, type) and isinstance(old, type)):
+        return False
+    return (new.__module__, new.__qualname__) == (old.__module__, old.__qualname__)
 
 
 def _shared(kinds: list[type]) -> str:

@@ -7,8 +7,9 @@ from typing import Any
 
 from hived_memory.codec import table
 from hived_memory.codec.classes import Classes
+from hived_memory.codec.layout import Layout
 from hived_memory.codec.limits import MAX_BYTES, MAX_DEPTH, TOO_DEEP, TOO_LARGE, Refusal
-from hived_memory.codec.objects import Layout, handler_of, is_secret
+from hived_memory.codec.objects import handler_of, is_secret
 
 _NUMBERS = frozenset({type(None), bool, int, float})
 
@@ -53,6 +54,9 @@ class _Search:
             return 1, 0
         if kind is str or kind is bytes:
             size, levels = 1 + len(value), 0
+        elif kind is list and id(value) not in self._measured and _are_numbers(value):
+            size, levels = 1 + len(value), 1
+            self._measured[id(value)] = value, size, levels
         elif id(value) in self._measured:
             _, size, levels = self._measured[id(value)]
         else:
@@ -90,6 +94,10 @@ class _Search:
             self._classes.require(handler)
         form = handler.split(value) if self._exact else [handler.data(value)]
         return [(_FORM, None, form, _FIELD if handler.code == Layout.code else _FORM)]
+
+
+def _are_numbers(items: list[Any]) -> bool:
+    return bool(items) and _NUMBERS.issuperset(map(type, items))
 
 
 def _shown(key: object) -> str:

@@ -1,88 +1,21 @@
-"""Objects as a class name and fields. Rebuilding one runs no constructor and no validator.
-
-What a class needs is worked out once, in its layout.
-"""
+"""The layouts of dataclasses, enums and the like, and which handler stores which type."""
 
 import dataclasses
-import sys
-from collections.abc import Callable, Collection
 from enum import Enum, Flag
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from types import MemberDescriptorType
-from typing import Any, TypeAlias
-from zlib import crc32
+from typing import Any
 
 import msgspec
 
 from hived_memory.codec import table
+from hived_memory.codec.layout import GONE, Layout, Values, Wrapper, attributes_of
 from hived_memory.codec.limits import Refusal
+from hived_memory.codec.models import Model, RootModel, is_pydantic, pydantic_default
 from hived_memory.errors import InvalidInputError
-
-Values: TypeAlias = dict[str, Any]
 
 _new, _set = object.__new__, object.__setattr__
 _WRAPPED = (str, int, float, bytes, list, dict)
-
-
-class Layout:
-    """How the objects of one class are taken apart and put together."""
-
-    code, tag = 64, "$object"
-
-    def __init__(self, kind: Any) -> None:
-        self.kind = kind
-        self.name: str = kind.__name__
-        if "." in kind.__module__:  # An SDK uses one name in many modules.
-            self.name += f"#{crc32(kind.__module__.encode()) & 0xFFFF:04x}"
-
-    def split(self, value: Any) -> list[Any]:
-        """Its form, which starts with the class's name."""
-        raise NotImplementedError
-
-    def join(self, *form: Any) -> Any:
-        """The object, from what follows the name."""
-        raise NotImplementedError
-
-    def data(self, value: Any) -> Any:
-        """What a reader without the class gets."""
-        return self.split(value)[1]
-
-    def _misfit(self, field: str, problem: str) -> InvalidInputError:
-        path = f"{self.kind.__name__}.{field:.80}"
-        return InvalidInputError(f"the field {path!r} {problem}", path=path)
-
-    def _completed(
-        self, stored: Values, names: Collection[str], default: Callable[[str, Values], Any]
-    ) -> Values:
-        """The stored fields in the class's order, and defaults for those that it has gained."""
-        for name in stored:
-            if name not in names:
-                raise self._misfit(name, GONE)
-        fields: Values = {}
-        for name in names:
-            fields[name] = stored[name] if name in stored else default(name, fields)
-            if fields[name] is dataclasses.MISSING:
-                raise self._misfit(name, "was not stored; give it a default")
-        return fields
-
-
-GONE = "is stored, but the class no longer has it; put it back, or read the data without a type"
-
-
-def plain(data: Any, attributes: Any = None, given: Any = None, extra: Any = None, *_: Any) -> Any:
-    """An object for a reader without its class, from what follows the name in its form."""
-    return {**data, **extra} if extra else data
-
-
-def _attributes(kind: type, values: Values, fields: Collection[str]) -> Values:
-    """What has been set on an object beside its fields, apart from caches."""
-    return {
-        name: value
-        for name, value in values.items()
-        if name not in fields
-        and name not in ("__orig_class__", "__pydantic_private__", "__pydantic_extra__")
-        and not isinstance(getattr(kind, name, None), cached_property)
-    }
 
 
 def _slots(kind: type) -> dict[str, Any]:
@@ -118,20 +51,23 @@ class _Record(Layout):
                 raise Refusal(f"lacks its field {name}; set it")
         if values.keys() <= self._names:
             return [self.name, fields]
-        attributes = _attributes(self.kind, values, fields)
+        attributes = attributes_of(self.kind, values, fields)
         return [self.name, fields, attributes] if attributes else [self.name, fields]
 
-    def join(self, fields: Values, attributes: Values | None = None) -> Any:
+    def join(self, _: str, fields: Values, attributes: Values | None = None) -> Any:
         if fields.keys() != self._names:
             names = [name for name in self._fields if name in fields or self._is_due(name)]
             fields = self._completed(fields, names, self._default)
-        return self._built({**fields, **attributes} if attributes else fields)
+        if attributes:
+            fields = {**fields, **attributes}
+        if not self._is_simple:
+            return self._built(fields)
+        value = _new(self.kind)
+        _set(value, "__dict__", fields)
+        return value
 
     def _built(self, fields: Values) -> Any:
         value = _new(self.kind)
-        if self._is_simple:
-            _set(value, "__dict__", fields)
-            return value
         for name, item in fields.items():
             if slot := self._slots.get(name):
                 slot.__set__(value, item)
@@ -150,7 +86,7 @@ class _Record(Layout):
         field = self._fields[name]
         default = field.default
         if hasattr(default, "is_required"):  # pydantic's Field, in a dataclass of pydantic's
-            return _pydantic_default(default, {})
+            return pydantic_default(default, {})
         factory = getattr(field, "default_factory", None) or getattr(default, "factory", None)
         if callable(factory):
             return factory()
@@ -173,7 +109,7 @@ class _NamedTuple(Layout):
             raise Refusal("has attributes beside its fields; make it a dataclass")
         return [self.name, dict(zip(self.kind._fields, value, strict=True))]
 
-    def join(self, fields: Values) -> Any:
+    def join(self, _: str, fields: Values) -> Any:
         if tuple(fields.keys()) != self.kind._fields:
             fields = self._completed(fields, self.kind._fields, self._default)
         return tuple.__new__(self.kind, fields.values())
@@ -182,119 +118,21 @@ class _NamedTuple(Layout):
         return self.kind._field_defaults.get(name, dataclasses.MISSING)
 
 
-class _Model(Layout):
-    """A pydantic model: [name, fields], or [name, fields, attributes, given, extra, private].
-
-    `given` lists the fields that count as set.
-    """
-
+class _Enum(Wrapper):
     def __init__(self, kind: Any) -> None:
         super().__init__(kind)
-        self._fields = dict(kind.model_fields)
-        self._names = frozenset(self._fields)
-        self._hidden = {name for name, field in self._fields.items() if field.exclude}
-        self._is_root = kind.__pydantic_root_model__
-        self._takes_extra = kind.model_config.get("extra") == "allow"
-        self._private = getattr(kind, "__private_attributes__", {})
+        self._members = {repr(member._value_): member for member in kind.__members__.values()}
 
     def split(self, value: Any) -> list[Any]:
-        fields, attributes = value.__dict__, None
-        if fields.keys() != self._names:
-            attributes = _attributes(self.kind, fields, self._names) or None
-            if lacking := self._names - fields.keys():
-                raise Refusal(f"lacks its field {min(lacking)}; set it")
-            fields = {name: fields[name] for name in self._fields}
-        given = value.__pydantic_fields_set__
-        extra, private = value.__pydantic_extra__, value.__pydantic_private__
-        if extra or private or attributes or given != self._names:
-            return [self.name, fields, attributes, sorted(given), extra or None, private or None]
-        return [self.name, fields]
-
-    def join(
-        self,
-        fields: Values,
-        attributes: Values | None = None,
-        given: list[str] | None = None,
-        extra: Values | None = None,
-        private: Values | None = None,
-    ) -> Any:
-        value = _new(self.kind)
-        _set(value, "__pydantic_fields_set__", set(fields if given is None else list.copy(given)))
-        if fields.keys() != self._names:
-            # What was extra may have become a field, as happens when an SDK is upgraded.
-            gained = {name: extra.pop(name) for name in self._names & extra.keys()} if extra else {}
-            fields = self._completed(fields | gained, self._fields, self._default)
-        if extra and not self._takes_extra:
-            raise self._misfit(next(iter(extra.keys())), GONE)
-        if private or self._private:
-            private = self._with_private_defaults({**(private or {})})
-        _set(value, "__dict__", {**fields, **attributes} if attributes else fields)
-        if not self._is_root:  # There these are no slots, and would land among the fields.
-            _set(value, "__pydantic_extra__", {**(extra or {})} if self._takes_extra else None)
-        if private or not self._is_root:
-            _set(value, "__pydantic_private__", private)
-        return value
-
-    def data(self, value: Any) -> Any:
-        """Without what the model keeps out of its own dumps."""
-        fields = value.__dict__
-        if self._hidden or fields.keys() != self._names:
-            shown = self._names - self._hidden
-            fields = {name: item for name, item in fields.items() if name in shown}
-        return plain(fields, extra=value.__pydantic_extra__)
-
-    def _default(self, name: str, earlier: Values) -> Any:
-        return _pydantic_default(self._fields[name], earlier)
-
-    def _with_private_defaults(self, private: Values) -> Values:
-        for name, attribute in self._private.items():
-            if name not in private:
-                factory = attribute.default_factory
-                default = factory() if factory else attribute.get_default()
-                if default is not sys.modules["pydantic_core"].PydanticUndefined:
-                    private[name] = default
-        return private
-
-
-def _pydantic_default(field: Any, earlier: Values) -> Any:
-    if field.is_required():
-        return dataclasses.MISSING
-    return field.get_default(call_default_factory=True, validated_data=earlier)
-
-
-class _Wrapper(Layout):
-    """An object that stands for one value: [name, value]."""
-
-    code, tag = 65, "$wrapper"
-
-
-class _RootModel(_Wrapper, _Model):
-    def split(self, value: Any) -> list[Any]:
-        name, fields, *rest = super().split(value)
-        return [name, fields["root"], *rest]
-
-    def join(self, root: Any, *rest: Any) -> Any:
-        return super().join({"root": root}, *rest)
-
-    def data(self, value: Any) -> Any:
-        return value.root
-
-
-class _Enum(_Wrapper):
-    def __init__(self, kind: Any) -> None:
-        super().__init__(kind)
-        self._members = {repr(member.value): member for member in kind.__members__.values()}
-
-    def split(self, value: Any) -> list[Any]:
-        if not isinstance(value, Flag) and value.name not in self.kind.__members__:
+        if not isinstance(value, Flag) and value._name_ not in self.kind.__members__:
             raise Refusal(f"is not one of the members of {self.kind.__name__}; store its value")
-        return [self.name, value.value]
+        return [self.name, value._value_]
 
-    def join(self, value: Any) -> Any:
+    def join(self, _: str, value: Any) -> Any:
         if (member := self._members.get(repr(value))) is not None:
             return member
         for member in self._members.values():
-            if member.value == value:
+            if member._value_ == value:
                 return member
         if issubclass(self.kind, Flag) and type(value) is int:
             try:
@@ -305,10 +143,10 @@ class _Enum(_Wrapper):
         raise InvalidInputError(f"a stored {name} is no longer one of its members; put it back")
 
     def data(self, value: Any) -> Any:
-        return value.value
+        return value._value_
 
 
-class _Subclass(_Wrapper):
+class _Subclass(Wrapper):
     """A subclass of a built-in type that adds only behaviour."""
 
     def __init__(self, kind: Any, base: Any) -> None:
@@ -325,7 +163,7 @@ class _Subclass(_Wrapper):
             )
         return [self.name, self.data(value)]
 
-    def join(self, data: Any) -> Any:
+    def join(self, _: str, data: Any) -> Any:
         if type(data) is not self._base:
             raise TypeError("not the class's base")
         value = self._base.__new__(self.kind, data)
@@ -337,11 +175,6 @@ class _Subclass(_Wrapper):
         if self._is_mutable:
             return self._base.copy(value)
         return self._base.__getnewargs__(value)[0]
-
-
-def is_pydantic(kind: object) -> bool:
-    models = sys.modules.get("pydantic.main")  # Nobody has a model without having imported it.
-    return models is not None and isinstance(kind, type) and issubclass(kind, models.BaseModel)
 
 
 def is_model(kind: type) -> bool:
@@ -356,7 +189,7 @@ def _layout(kind: Any) -> Layout | None:
     if issubclass(kind, Enum):
         return _Enum(kind)
     if is_pydantic(kind):
-        return _RootModel(kind) if kind.__pydantic_root_model__ else _Model(kind)
+        return RootModel(kind) if kind.__pydantic_root_model__ else Model(kind)
     if is_model(kind) or hasattr(kind, "__attrs_attrs__"):
         _new(kind)  # Fails for a class that keeps data where we cannot see it.
         fields = dataclasses.fields(kind) if is_model(kind) else kind.__attrs_attrs__
@@ -386,7 +219,3 @@ def handler_of(kind: type) -> table.Row | Layout:
             "a dataclass or a pydantic model"
         )
     return handler
-
-
-CODES = (Layout.code, _Wrapper.code)
-TAGS = (Layout.tag, _Wrapper.tag)

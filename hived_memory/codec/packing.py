@@ -5,7 +5,8 @@ value. Those values' forms are packed together in the next pass, and so on down.
 runs during a pass, so no other thread can change what it reads.
 """
 
-import secrets
+import os
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from itertools import chain, islice, repeat
@@ -15,40 +16,51 @@ import msgspec
 from msgpack import ExtType, Packer, Timestamp
 from msgspec.msgpack import Decoder, Ext
 
-from hived_memory.codec import diagnosis, reading, table
+from hived_memory.codec import diagnosis, reading, survey, table
 from hived_memory.codec.classes import Classes
+from hived_memory.codec.layout import CODES, Layout
 from hived_memory.codec.limits import MAX_BYTES, MAX_DEPTH, TOO_DEEP, TOO_LARGE, Refusal
-from hived_memory.codec.objects import CODES, Layout, handler_of
+from hived_memory.codec.objects import handler_of
 
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _PLAIN = _SCALARS | {list, dict}
 _UNNOTICED = frozenset({bytearray, memoryview, ExtType, Timestamp})
 """What the packer takes for something else without asking, even when strict."""
 
-# Past these, a value may hold itself or the same parts over and over, and is checked for that.
-_USUAL_PASSES = 12
-_USUAL_ITEMS = 2**24
+_USUAL_PASSES = 12  # After more, a value may hold itself, and is checked for that.
+_LARGEST_KEPT_BUFFER = 16 * 1024 * 1024
 
 _pack = msgspec.msgpack.Encoder().encode
 _unpack = Decoder().decode
 _members = Decoder(list[msgspec.Raw]).decode
 _extension = Decoder(Ext).decode
 
-_HOLE = secrets.token_bytes(14)
+# Random, so that no value holds it, and of bytes that text lacks, so that it is found quickly.
+_HOLE = bytes(byte | 0xF8 for byte in os.urandom(32))
 _PACKED_HOLE = _pack(_HOLE)
-_leave_hole = partial(next, repeat(_HOLE))
 
-# Extensions whose data is not simply their packed form.
-_FINISHERS: dict[int | None, Callable[[bytes], bytes]] = {
-    # Sorted, so that the bytes do not change with the process's hash seed.
-    **dict.fromkeys(
-        (table.SET.code, table.FROZENSET.code),
-        lambda data: _pack(sorted(_members(data), key=bytes)),
-    ),
-    table.BIG_INT.code: lambda data: _int_bytes(table.BIG_INT.read(_unpack(data))),
-    table.RAW_TEXT.code: lambda data: table.RAW_TEXT.read(_unpack(data)).encode(
-        errors="surrogatepass"
-    ),
+
+def _sorted_members(form: bytes) -> bytes:
+    """So that the bytes do not change with the process's hash seed."""
+    return _pack(sorted(_members(form), key=bytes))
+
+
+def _raw_int(form: bytes) -> bytes:
+    number: int = table.BIG_INT.read(_unpack(form))
+    return number.to_bytes(number.bit_length() // 8 + 1, signed=True)
+
+
+def _raw_text(form: bytes) -> bytes:
+    text: str = table.RAW_TEXT.read(_unpack(form))
+    return text.encode(errors="surrogatepass")
+
+
+# The extensions whose data is not simply their packed form.
+_FINISHERS = {
+    table.SET.code: _sorted_members,
+    table.FROZENSET.code: _sorted_members,
+    table.BIG_INT.code: _raw_int,
+    table.RAW_TEXT.code: _raw_text,
 }
 _RAW_READERS: dict[int | None, Callable[[memoryview], object]] = {
     table.BIG_INT.code: partial(int.from_bytes, signed=True),
@@ -73,10 +85,11 @@ def encode(value: object, classes: Classes | None = None) -> bytes:
 def decode(encoded: bytes, classes: Classes | None = None) -> Any:
     """Without `classes`, each object comes back as its fields."""
 
-    def attempt(rebuild: reading.Rebuild) -> Any:
+    def attempt(joins: reading.Joins) -> Any:
         def read(code: int, data: memoryview) -> Any:
             if code in CODES:
-                return rebuild(unpack(data))
+                form = unpack(data)
+                return joins[form[0]](*form)
             if code in _RAW_READERS:
                 return _RAW_READERS[code](data)
             return _READERS[code](unpack(data))
@@ -87,23 +100,26 @@ def decode(encoded: bytes, classes: Classes | None = None) -> Any:
     return reading.read(attempt, classes, "the stored state")
 
 
-def class_name(encoded: bytes) -> str | None:
-    """The stored name of the class, if the whole value is an object."""
+def whole_object(encoded: bytes) -> tuple[str, bytes] | None:
+    """If the whole value is an object: its class's stored name, and its encoded form."""
     try:
         whole = _extension(encoded)
         name = _unpack(_members(whole.data)[0]) if whole.code in CODES else None
     except reading.DAMAGE:
         return None
-    return name if type(name) is str else None
+    return (name, bytes(whole.data)) if type(name) is str else None
 
 
 def pack_plain(value: object) -> bytes | None:
     """The encoding of a value that needs no extension; None for any other."""
     try:
-        kinds, _, is_usual = _survey([value])
-        return Packer(strict_types=True).pack(value) if kinds <= _PLAIN and is_usual else None
-    except (UnicodeEncodeError, OverflowError, TypeError):
+        levels = survey.levels([value], _Packing(value, None).check)
+        if not all(kinds <= _PLAIN for _, kinds, _ in levels):
+            return None
+        [packed], others = _pass([value], is_plain=True)
+    except (ValueError, Refusal):
         return None
+    return None if others else packed
 
 
 class _Packing:
@@ -117,101 +133,93 @@ class _Packing:
             diagnosis.check(self._root, "state", self._classes)
 
     def pack(self, values: list[Any], depth: int, passes: int) -> list[bytes]:
-        kinds, levels, is_usual = _survey(values)
-        if not is_usual or depth + levels > MAX_DEPTH or passes > _USUAL_PASSES:
+        kinds: set[type] = set()
+        for _, found, _ in survey.levels(values, self.check):
+            kinds |= found
+            depth += 1
+        if depth > MAX_DEPTH or passes > _USUAL_PASSES:
             self.check()
         if passes > MAX_DEPTH:  # It has changed since the check.
             raise Refusal(TOO_DEEP)
         if kinds & _UNNOTICED:
             values = _marked(values)
         try:
-            packed, others = _pass(values, expect_others=not kinds <= _PLAIN)
+            packed, others = _pass(values, is_plain=kinds <= _PLAIN)
         except UnicodeEncodeError:
-            packed, others = _pass(_marked(values), expect_others=True)
+            packed, others = _pass(_marked(values), is_plain=False)
         if not others:
             return packed
-        fillings = self._extensions(others, depth + levels + 1, passes + 1)
+        fillings = self._extensions(others, depth, passes + 1)
         if sum(map(len, fillings)) > MAX_BYTES:
             raise Refusal(TOO_LARGE)
         return _filled(packed, fillings)
 
     def _extensions(self, values: list[Any], depth: int, passes: int) -> list[bytes]:
+        """Each object is packed once, and those of one type together."""
         ids = list(map(id, values))
-        distinct = _by_id(values)
-        kinds = set(map(type, distinct.values()))
-        order: list[int] = []
+        if len(set(ids)) < len(ids):
+            values = survey.distinct(values)
+        kinds = set(map(type, values))
+        groups = [survey.only({kind}, values, kinds) for kind in kinds]
         forms: list[Any] = []
         codes: list[tuple[Any, int]] = []
-        for kind in kinds:
-            group = _only(kind, list(distinct.values()), kinds)
-            order += map(id, group)
-            for each, same in _unmarked(group) if kind is _Marked else [(kind, group)]:
-                handler = handler_of(each)
-                if self._classes is not None and isinstance(handler, Layout):
-                    self._classes.require(handler)
-                forms += map(handler.split, same)
-                codes.append((handler.code, len(same)))
+        for same in chain.from_iterable(map(_unmarked, groups)):
+            kind: type = type(same[0])
+            handler = handler_of(kind)
+            if self._classes is not None and isinstance(handler, Layout):
+                self._classes.require(handler)
+            forms += map(handler.split, same)
+            codes.append((handler.code, len(same)))
         packed = iter(self.pack(forms, depth, passes))
         extensions: list[bytes] = []
         for code, count in codes:
             data = islice(packed, count)
             finished = map(_FINISHERS[code], data) if code in _FINISHERS else data
             extensions += map(_pack, map(Ext, repeat(code), finished))
-        if order == ids:
+        if len(groups[0]) == len(ids):
             return extensions
-        return list(map(dict(zip(order, extensions, strict=True)).__getitem__, ids))
+        by_id = dict(zip(map(id, chain(*groups)), extensions, strict=True))
+        return list(map(by_id.__getitem__, ids))
 
 
-def _survey(level: list[Any]) -> tuple[set[type], int, bool]:
-    """The types in these values' lists and dicts, their depth, and whether packing is safe.
+class _Packers:
+    """Kept for the next pass, because growing a new buffer takes longer than packing."""
 
-    The packer would copy a value that holds itself a thousand times over before giving up.
-    """
-    found: set[type] = set()
-    repeats = 1.0
-    for depth in range(MAX_DEPTH + 1):
-        found |= (kinds := set(map(type, level)))
-        if dict not in kinds and list not in kinds:
-            return found, depth, True
-        below: list[Any] = []
-        most_repeated = 1.0
-        for kind in kinds & {dict, list}:
-            group = _only(kind, level, kinds)
-            if len(group) > 1 and len(set(map(id, group))) < len(group):
-                count, group = len(group), list(_by_id(group).values())
-                most_repeated = max(most_repeated, count / len(group))
-            below += chain.from_iterable(map(dict.values, group) if kind is dict else group)
-        level, repeats = below, repeats * most_repeated
-        if repeats * len(level) > _USUAL_ITEMS:
-            found |= _UNNOTICED  # For all we know.
-            break
-    return found, MAX_DEPTH, False
+    def __init__(self) -> None:
+        self.others: list[Any] = []
+        self.plain = Packer(strict_types=True)
+        self.gather = Packer(strict_types=True, default=self.others.append, autoreset=False)
+        self.punch = Packer(strict_types=True, default=partial(next, repeat(_HOLE)))
 
 
-def _by_id(values: list[Any]) -> dict[int, Any]:
-    return dict(zip(map(id, values), values, strict=True))
+_idle: deque[_Packers] = deque(maxlen=4)
 
 
-def _only(kind: type, values: list[Any], kinds: set[type]) -> list[Any]:
-    return values if len(kinds) == 1 else [value for value in values if type(value) is kind]
-
-
-def _pass(values: list[Any], *, expect_others: bool) -> tuple[list[bytes], list[Any]]:
+def _pass(values: list[Any], *, is_plain: bool) -> tuple[list[bytes], list[Any]]:
     """Each value packed, and what its holes stand for, in order."""
-    others: list[Any] = []
-    gather = Packer(default=others.append, strict_types=True).pack
-    if not expect_others:
-        packed = list(map(gather, values))
-        if not others:
-            return packed, others
-        others.clear()
-    # No built-in can both note a value and return a hole, so two packers run within one call.
-    punch = Packer(default=_leave_hole, strict_types=True).pack
-    packed = list(chain(map(gather, [values]), map(punch, values)))
-    return packed[1:], others
+    try:
+        packers = _idle.pop()
+    except IndexError:
+        packers = _Packers()
+    try:
+        packed = list(map(packers.plain.pack, values)) if is_plain else None
+    except (TypeError, OverflowError):  # A key or an integer needs an extension after all.
+        packed = None
+    if packed is None:
+        # No built-in can both note a value and return a hole, so two packers run in one call.
+        both = chain(map(packers.gather.pack, [values]), map(packers.punch.pack, values))
+        packed = list(both)[1:]
+        packers.gather.reset()
+    others = packers.others.copy()
+    packers.others.clear()
+    if sum(map(len, packed)) < _LARGEST_KEPT_BUFFER:
+        _idle.append(packers)
+    return packed, others
 
 
 def _filled(packed: list[bytes], fillings: list[bytes]) -> list[bytes]:
+    if packed == [_PACKED_HOLE]:
+        return fillings
     filled, used = [], 0
     for whole in packed:
         pieces = whole.split(_PACKED_HOLE)
@@ -241,9 +249,5 @@ def _marked(value: Any) -> Any:
     return _Marked(value) if is_unnoticed else value
 
 
-def _unmarked(group: list[_Marked]) -> list[tuple[type, list[Any]]]:
-    return [(type(each.value), [each.value]) for each in group]
-
-
-def _int_bytes(number: int) -> bytes:
-    return number.to_bytes(number.bit_length() // 8 + 1, signed=True)
+def _unmarked(group: list[Any]) -> list[list[Any]]:
+    return [[each.value] for each in group] if type(group[0]) is _Marked else [group]

@@ -2,33 +2,51 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 
-from hived_memory.codec import objects
+from hived_memory.codec import layout
 from hived_memory.codec.classes import Classes
+from hived_memory.codec.limits import Refusal
 from hived_memory.codec.table import Fields
 from hived_memory.errors import DataLossError, InvalidInputError
 
-Rebuild: TypeAlias = Callable[[Any], Any]
-"""From an object's form to the object."""
-
 DAMAGE = (
     *(msgspec.DecodeError, re.error, ValueError, TypeError, LookupError, AttributeError),
-    *(ArithmeticError, RecursionError, OSError, SyntaxError, MemoryError, Warning),
+    *(ArithmeticError, RecursionError, OSError, SyntaxError, MemoryError, Warning, Refusal),
 )
 """What parsers and the table's constructors raise for data that we never wrote."""
 
 
-def read(attempt: Callable[[Rebuild], Any], classes: Classes | None, what: str) -> Any:
+class Joins(dict[str, Callable[..., Any]]):
+    """By a class's stored name, what makes an object out of the items of its form."""
+
+    classes: Classes | None = None
+    is_hashable = False
+    """Whether an object's fields must do as a key, or as a member of a set."""
+
+    def __missing__(self, name: str) -> Callable[..., Any]:
+        if type(name) is not str:
+            raise TypeError("not a class's name")
+        if self.classes is not None:
+            return self.setdefault(name, self.classes.layout(name).join)
+        return self.setdefault(name, _hashable if self.is_hashable else layout.plain)
+
+
+def read(attempt: Callable[[Joins], Any], classes: Classes | None, what: str) -> Any:
+    """Without `classes`, each object comes back as its fields."""
+    joins = Joins()
+    joins.classes = classes
     try:
-        if classes is not None:
-            return attempt(_rebuilder(classes))
         try:
-            return attempt(_as_data)
-        except TypeError:  # An object was a key or in a set, which a dict cannot be.
-            return attempt(as_hashable_data)
+            return attempt(joins)
+        except TypeError:
+            if classes is not None:
+                raise
+        joins.clear()
+        joins.is_hashable = True
+        return attempt(joins)
     except InvalidInputError:
         raise
     except ImportError as error:
@@ -37,23 +55,6 @@ def read(attempt: Callable[[Rebuild], Any], classes: Classes | None, what: str) 
         raise DataLossError(f"{what} is not in a form that this version reads") from None
 
 
-def _rebuilder(classes: Classes) -> Rebuild:
-    joins: dict[str, Callable[..., Any]] = {}
-
-    def rebuild(form: Any) -> Any:
-        name = list.pop(form, 0)
-        if (join := joins.get(name)) is None:
-            join = joins[name] = classes.layout(name).join
-        return join(*form)
-
-    return rebuild
-
-
-def _as_data(form: Any) -> Any:
-    list.pop(form, 0)
-    return objects.plain(*form)
-
-
-def as_hashable_data(form: Any) -> Any:
-    data = _as_data(form)
-    return Fields(data) if type(data) is dict else tuple(data) if type(data) is list else data
+def _hashable(*form: Any) -> Any:
+    data = layout.plain(*form)
+    return Fields(data) if type(data) is dict else data

@@ -1,8 +1,9 @@
 """A state as msgpack, and back."""
 
+from contextlib import suppress
 from typing import Any, get_origin
 
-from hived_memory.codec import packing, validation
+from hived_memory.codec import layout, packing, validation
 from hived_memory.codec.classes import Classes, Undeclared
 from hived_memory.codec.objects import is_model
 from hived_memory.errors import InvalidInputError
@@ -22,14 +23,17 @@ def encode(state: object, classes: Classes) -> bytes:
 def decode(encoded: bytes, classes: Classes, kind: type[Any] | None = None) -> Any:
     """A whole state that is an object is plain data, unless `kind` or `types` has its class."""
     classes = classes.including(kind)
-    name = packing.class_name(encoded)
+    whole = packing.whole_object(encoded)
     try:
-        if name is None:
+        if whole is None:
             state = packing.decode(encoded, classes)
-        elif _is_wanted(name, classes, kind):
+        elif _is_wanted(whole[0], classes, kind):
             return packing.decode(encoded, classes)
         else:
             state = decode_plain(encoded)
+            if kind is not None and type(state) is dict:
+                with suppress(Undeclared):  # Its class was renamed, but perhaps not those inside.
+                    state = layout.plain(*packing.decode(whole[1], classes))
     except Undeclared as missing:
         raise missing.error("the stored state", "pass the state's class to resume") from None
     return state if kind is None else validation.validate(state, kind)

@@ -78,6 +78,13 @@ def _listed(*names: str) -> Callable[[Any], list[Any]]:
     return lambda value: list(pick(value))
 
 
+def _short(*numbers: int) -> list[int]:
+    """For types that divide their numbers, which takes minutes for a megabyte of digits."""
+    if max(map(int.bit_length, numbers)) > 2**18:
+        raise Refusal("has a number of over 262,144 bits; store its integers")
+    return list(numbers)
+
+
 _FACTORIES: dict[str | None, Any] = {None: None} | {
     kind.__name__: kind
     for kinds in (
@@ -173,7 +180,8 @@ ROWS = (
     Row(9, "$timedelta", timedelta, (int, int, int), _listed("days", "seconds", "microseconds")),
     Row(11, "$struct_time", struct_time, list, lambda it: [*it, it.tm_zone, it.tm_gmtoff]),
     Row(12, "$decimal", Decimal, str, str),
-    Row(13, "$fraction", Fraction, (int, int), _listed("numerator", "denominator")),
+    Row(13, "$fraction", Fraction, (int, int), lambda it: _short(*it.as_integer_ratio()),
+        lambda *form: Fraction(*_short(*form))),
     Row(14, "$complex", complex, (float, float), _listed("real", "imag")),
     Row(15, "$uuid", UUID, str, str),
     Row(16, "$path", type(pathlib.Path()), str, str),
@@ -187,7 +195,8 @@ ROWS = (
     Row(24, "$ipv6_interface", ipaddress.IPv6Interface, str, str),
     Row(25, "$pattern", re.Pattern, (str | bytes, int), _listed("pattern", "flags"),
         lambda pattern, flags: re.compile(pattern, flags & ~re.DEBUG.value)),
-    Row(26, "$range", range, (int, int, int), _listed("start", "stop", "step")),
+    Row(26, "$range", range, (int, int, int), lambda it: _short(it.start, it.stop, it.step),
+        lambda *form: range(*_short(*form))),
     Row(27, "$slice", slice, (object, object, object), _listed("start", "stop", "step")),
     Row(28, "$bytearray", bytearray, bytes, bytes),
     Row(29, "$memoryview", memoryview, (bytes, str, list, bool), arrays.split_view,
@@ -206,6 +215,9 @@ ROWS = (
     Row(40, "$ndarray", "numpy.ndarray", _NUMPY, arrays.split_numpy, arrays.join_numpy),
     Row(43, "$user_string", UserString, str, str),
     Row(44, "$fields", Fields, dict, dict),
+    Row(45, "$keys", type({}.keys()), list, list, lambda it: dict.fromkeys(it).keys()),
+    Row(46, "$values", type({}.values()), list, list, lambda it: dict(enumerate(it)).values()),
+    Row(47, "$items", type({}.items()), dict, dict, dict.items),
 )
 # fmt: on
 

@@ -2,17 +2,20 @@
 
 import json
 from datetime import datetime
+from itertools import chain
 from math import isfinite
 from typing import Any
 
 import msgspec
 
-from hived_memory.codec import arrays, diagnosis, objects, reading, table
+from hived_memory.codec import arrays, diagnosis, reading, survey, table
 from hived_memory.codec.classes import Classes
-from hived_memory.codec.limits import TOO_DEEP, Refusal
-from hived_memory.codec.objects import Layout, handler_of
+from hived_memory.codec.layout import TAGS, Layout
+from hived_memory.codec.limits import MAX_DEPTH, TOO_DEEP, Refusal
+from hived_memory.codec.objects import handler_of, is_secret
 
 _LONGEST_INT_BITS = 10_000  # Python refuses to write much longer ones in decimal.
+_LONG_CONTAINER = 24
 _MASK = "**********"
 
 # Past these, a value may hold itself or the same parts over and over, and is checked for that.
@@ -21,6 +24,7 @@ _USUAL_ITEMS = 2**20
 
 _CONSTANTS = frozenset({type(None), bool})
 _CONSTANTS_AND_TEXT = _CONSTANTS | {str}
+_JSON = _CONSTANTS_AND_TEXT | {int, float, list, dict}
 _READERS = {row.tag: row.read for row in table.ROWS}
 
 _to_json = msgspec.json.Encoder().encode
@@ -29,27 +33,28 @@ _to_json = msgspec.json.Encoder().encode
 def encode(value: object, what: str, *, exact: bool) -> tuple[bool, bytes]:
     """Whether it needed a tag, and its JSON. Without `exact`, an object becomes its data."""
     speller = _Speller(value, what, exact)
-    spelled = speller.spell_all()
-    if not (speller.has_tag and speller.has_lookalike):
-        try:
-            return speller.has_tag, _to_json(spelled)
-        except UnicodeEncodeError:
-            pass
-    speller.escapes, speller.as_they_are = True, _CONSTANTS
+    try:
+        data = _to_json(speller.spell_all())
+        # More of these than we made means that one of the user's keys may look like a tag.
+        if not speller.tags or data.count(b'{"$') == speller.tags:
+            return speller.tags > 0, data
+    except UnicodeEncodeError:
+        pass
+    speller.is_careful, speller.as_they_are = True, _CONSTANTS
     return True, _to_json(speller.spell_all())
 
 
 def decode(data: bytes, classes: Classes | None, what: str) -> Any:
     """Without `classes`, each object comes back as its fields."""
 
-    def attempt(rebuild: reading.Rebuild) -> Any:
-        mapping = table.Fields if rebuild is reading.as_hashable_data else None
+    def attempt(joins: reading.Joins) -> Any:
+        mapping = table.Fields if joins.is_hashable else None
 
         def read(found: dict[str, Any]) -> Any:
             if len(found) == 1:
                 [(key, form)] = found.items()
-                if key in objects.TAGS:
-                    return rebuild(form)
+                if key in TAGS:
+                    return joins[form[0]](*form)
                 if key.startswith("$$"):
                     found = {key[1:]: form}
                 elif key.startswith("$"):
@@ -69,12 +74,10 @@ def for_display(value: object) -> Any:
 class _Speller:
     """Makes a copy of a value out of the types that JSON has."""
 
-    has_tag = False
-    has_lookalike = False
-    """Whether one of the user's own dicts looks like a tag."""
-    escapes = False
+    tags = 0
+    is_careful = False
+    """Keys that look like tags and lone surrogates are rare, and wait for a second try."""
     as_they_are = _CONSTANTS_AND_TEXT
-    """A lone surrogate is rare, so text is searched for one only after the encoder has met it."""
     _items = 0
     _is_checked = False
 
@@ -98,20 +101,18 @@ class _Speller:
         kind = type(value)
         if kind is not dict and kind is not list:
             return self._spell_other(value, kind, depth)
-        self._items += len(value)
         if depth > _USUAL_DEPTH or self._items > _USUAL_ITEMS:
             self._check()
+        self._items += len(value)
+        if len(value) > _LONG_CONTAINER and not self.is_careful and self._is_json(value, depth):
+            return value
         copy, as_they_are, depth = value.copy(), self.as_they_are, depth + 1
         if kind is list:
-            if len(copy) > 16 and self._needs_nothing(copy):
-                return copy
             pairs: Any = enumerate(copy)
         else:
             for key in copy:
-                if type(key) is not str or self.escapes:
+                if type(key) is not str or self.is_careful:
                     return self._spell_keys_too(copy, depth)
-            if len(copy) == 1 and key.startswith("$"):
-                self.has_lookalike = True
             pairs = copy.items()
         for key, item in pairs:
             kind = type(item)
@@ -123,13 +124,15 @@ class _Speller:
                 copy[key] = self._spell(item, depth)
         return copy
 
-    def _needs_nothing(self, items: list[Any]) -> bool:
-        """A quick look at a long list, such as an embedding."""
-        kinds = set(map(type, items))
-        try:
-            return isfinite(sum(items, 0.0)) if kinds <= {int, float} else kinds <= self.as_they_are
-        except OverflowError:
-            return False
+    def _is_json(self, value: Any, depth: int) -> bool:
+        """For a long list or dict, this is quicker than copying it."""
+        for level, kinds, dicts in survey.levels([value], self._check):
+            if not kinds <= _JSON or not set(map(type, chain.from_iterable(dicts))) <= {str}:
+                return False
+            if depth > MAX_DEPTH or not _are_usual(survey.only({int, float}, level, kinds)):
+                return False
+            depth += 1
+        return True
 
     def _spell_keys_too(self, mapping: dict[Any, Any], depth: int) -> Any:
         keys, items = [], []
@@ -137,11 +140,10 @@ class _Speller:
             keys.append(self._spell(key, depth))
             items.append(self._spell(item, depth))
         if not all(type(key) is str for key in keys) or len(set(keys)) < len(keys):
-            self.has_tag = True
+            self.tags += 1
             return {table.MAP.tag: list(map(list, zip(keys, items, strict=True)))}
-        if len(keys) == 1 and keys[0].startswith("$"):
-            self.has_lookalike = True
-            keys[0] = "$" * self.escapes + keys[0]
+        if self.is_careful and len(keys) == 1 and keys[0].startswith("$"):
+            keys[0] = "$" + keys[0]
         return dict(zip(keys, items, strict=True))
 
     def _spell_other(self, value: Any, kind: type, depth: int) -> Any:
@@ -151,25 +153,33 @@ class _Speller:
             return value
         if kind is float and isfinite(value):
             return value
-        if kind is table.Fields and not self._exact:
-            return self._spell(dict(value), depth)
-        if not self._exact and objects.is_secret(kind):
+        if not self._exact and is_secret(kind):
             return _MASK
         handler = handler_of(kind)
         if not self._exact:
+            if kind is table.Fields:
+                return self._spell(dict(value), depth)
             if isinstance(handler, Layout):
                 return self._spell(handler.data(value), depth + 2)
             if handler is table.NUMPY_SCALAR and type(data := arrays.as_builtin(value)) is not kind:
                 return self._spell(data, depth)
-        self.has_tag = True
+        self.tags += 1
         form = self._spell(handler.split(value), depth + 1)
         if handler is table.SET or handler is table.FROZENSET:
             form.sort(key=repr)
         return {handler.tag: form}
 
 
+def _are_usual(numbers: list[float]) -> bool:
+    """Whether all are finite, and none is huge."""
+    try:
+        return isfinite(sum(numbers, 0.0))
+    except OverflowError:
+        return False
+
+
 class _DisplaySpeller(_Speller):
-    escapes = True
+    is_careful = True
 
     def _spell_other(self, value: Any, kind: type, depth: int) -> Any:
         if kind is tuple:

@@ -2,15 +2,24 @@
 
 import dataclasses
 from datetime import datetime
-from typing import Any, get_origin, is_typeddict
+from typing import Any, get_origin
 
 import msgspec
 
-from hived_memory.codec.objects import GONE, is_pydantic
+from hived_memory.codec import survey
+from hived_memory.codec.layout import GONE
+from hived_memory.codec.limits import Refusal
+from hived_memory.codec.models import is_pydantic
 from hived_memory.errors import InvalidInputError
+
+_PLAIN = {type(None), bool, int, float, str, bytes, list, dict, tuple, set, frozenset, datetime}
 
 
 def validate(data: Any, kind: Any) -> Any:
+    container = dict if hasattr(kind, "__required_keys__") else get_origin(kind) or kind
+    is_container = container in (dict, list, tuple) and isinstance(data, container)
+    if is_container and not _is_plain(data):
+        return data  # Stored exactly. Converting would refuse a subclass, or flatten a Counter.
     name = getattr(kind, "__name__", kind)
     way_out = "read it without a type and convert it"
     try:
@@ -22,8 +31,7 @@ def validate(data: Any, kind: Any) -> Any:
             path=f"state{place}",
         ) from None
     except (TypeError, NameError) as error:
-        # Such as a union of dataclasses, whose objects are stored with their classes.
-        if type(data) is (dict if _is_typed_dict(kind) else get_origin(kind)):
+        if is_container:  # Such as a TypedDict with a union of dataclasses, while it holds none.
             return data
         raise InvalidInputError(
             f"the stored state is plain data, which the annotations of {name} cannot rebuild "
@@ -34,15 +42,18 @@ def validate(data: Any, kind: Any) -> Any:
     return state
 
 
-def _is_typed_dict(kind: Any) -> bool:
-    return is_typeddict(kind) or hasattr(kind, "__required_keys__")
+def _is_plain(data: Any) -> bool:
+    try:
+        return all(kinds <= _PLAIN for _, kinds, _ in survey.levels([data], lambda: None))
+    except Refusal:  # Deeper than we write.
+        return False
 
 
 def _convert(kind: Any, data: Any) -> Any:
-    if is_pydantic(kind):
-        return kind.model_validate(data, strict=False, by_alias=False, by_name=True)
     if isinstance(data, get_origin(kind) or kind):
         return data
+    if is_pydantic(kind):
+        return kind.model_validate(data, strict=False, by_alias=False, by_name=True)
     if kind.__module__.startswith("pathlib"):
         return kind(data)
     raise TypeError
@@ -61,23 +72,16 @@ def _dropped(data: Any, built: Any) -> str | None:
     """The path of a key that validation left out, as it does with a field that was renamed."""
     if data is built or type(data) not in (dict, list, tuple):
         return None
-    kept = _contents(built)
-    if kept is None or isinstance(kept, dict) != (type(data) is dict):
+    built = built.root if getattr(type(built), "__pydantic_root_model__", False) else built
+    kept, is_dict = _contents(built), type(data) is dict
+    if kept is None or is_dict != (type(kept) is dict):
         return None
-    if len(kept) == len(data) and (type(data) is not dict or type(built) is dict):
-        # Keys may have been converted, so go by position unless they are all still there.
-        if type(data) is dict:
-            is_by_key = data.keys() == kept.keys()
-            kept = kept if is_by_key else dict(zip(data, kept.values(), strict=True))
-    elif type(data) is not dict:
-        return None
-    for key, item in data.items() if type(data) is dict else enumerate(data):
-        if type(data) is dict and key not in kept:
-            below: str | None = ""
-        else:
-            below = _dropped(item, kept[key])
+    if type(built) is dict and len(kept) == len(data) and kept.keys() != data.keys():
+        kept = dict(zip(data, kept.values(), strict=True))  # The keys were converted.
+    for key in data if is_dict else range(min(len(data), len(kept))):
+        below = "" if is_dict and key not in kept else _dropped(data[key], kept[key])
         if below is not None:
-            is_field = type(data) is dict and type(built) is not dict
+            is_field = is_dict and type(built) is not dict
             return (f".{key!s:.40}" if is_field else f"[{key!r:.40}]") + below
     return None
 
@@ -88,8 +92,6 @@ def _contents(built: Any) -> Any:
         validators = kind.__pydantic_decorators__.model_validators.values()
         if any(each.info.mode != "after" for each in validators):
             return None  # It may have moved the old field itself.
-        if kind.__pydantic_root_model__:
-            return _contents(built.root)
         return {**vars(built), **(built.model_extra or {})}
     if dataclasses.is_dataclass(kind):
         return {each.name: getattr(built, each.name, None) for each in dataclasses.fields(kind)}

@@ -69,6 +69,8 @@ def test_cycles_and_depth_are_refused_in_little_memory(encode):
 def test_a_small_value_that_would_be_stored_as_a_huge_one_is_refused(encode, double):
     with pytest.raises(LimitError, match=r"^state\[0\].* is over the limit"):
         encode(nested(60, double))
+    with pytest.raises(LimitError, match=r"^state\[0\] is over the limit"):
+        encode(double(["x" * 10**6] * 10**5))
 
 
 def extension(code, form):
@@ -85,13 +87,14 @@ def extension(code, form):
         nested(2000, lambda it: pack(Ext(1, b"\x91" + (it or b"\0")))),
         extension(99, 0),
         extension(28, 2**40),
+        extension(13, [Ext(4, b"\1" * 10**6), Ext(4, b"\2" * 10**6)]),
         extension(40, ["|O", [1], b"A" * 8]),
         extension(40, ["<f8", [2**40], b""]),
         extension(42, ["import_email_validator", ""]),
         extension(33, ["eval", {}]),
         extension(6, ["2020-01-02", "../../x", 0]),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_damaged_state(stored):
     with pytest.raises(DataLossError):

@@ -59,6 +59,11 @@ class Image:
     pixels: numpy.ndarray
 
 
+@dataclass
+class Line:
+    x: int
+
+
 class Block(TypedDict):
     item: "Text | Image | NotDefined"  # noqa: F821
 
@@ -91,6 +96,10 @@ class Record(msgspec.Struct, frozen=True):
     at: Point
 
 
+class Counted(Names):
+    _reads: int = 0
+
+
 class Markup(str):
     pass
 
@@ -118,6 +127,9 @@ def test_no_constructor_runs_and_caches_are_left_behind(way):
 def test_a_pydantic_model_keeps_what_was_set_its_extras_and_what_is_private(way):
     reply = Reply(Text="hi", other=(1,))
     reply._request = "r1"
+    names = Counted(["a"])
+    names._reads = 2
+    assert (way(names, Counted), way(names, Counted)._reads) == (names, 2)
     twin = way(reply, Reply)
     assert twin == reply
     assert twin.model_dump(exclude_unset=True, by_alias=True) == {"Text": "hi", "other": (1,)}
@@ -223,10 +235,17 @@ def test_a_whole_state_declares_itself_and_is_plain_data_without_its_class():
     assert plain["messages"] == [{"role": "red", "text": "hi", "at": None}]
 
 
+def test_the_class_of_a_whole_state_may_be_renamed():
+    old, new = (make_dataclass(name, [("at", Point), ("pair", Any)]) for name in ("Old", "New"))
+    assert resumed(old(Point(1), (2,)), new) == new(Point(1), (2,))
+
+
 def test_plain_data_is_validated_into_a_kind():
     stored = {"messages": [{"role": "red", "text": "hi"}], "folder": "in", "extra": (1,)}
     assert resumed(stored, Plan) == Plan([Message(Color.RED, "hi")], 0, Path("in"), (1,))
     assert resumed({"item": Text("a")}, Block, [Text]) == {"item": Text("a")}
+    assert resumed([Quote("a")], list[Text], [Text]) == [Quote("a")]
+    assert resumed({"a": {"x": 1}}, dict[str, Line]) == {"a": Line(1)}
     assert resumed([Reply(Text="a")], list[Reply], [Reply]) == [Reply(Text="a")]
     with pytest.raises(InvalidInputError, match=r"stored state\.cost does not fit Plan"):
         resumed({"cost": "high"}, Plan)
@@ -247,6 +266,12 @@ def test_a_class_may_gain_fields_with_defaults_and_may_lose_none(make):
         with pytest.raises(InvalidInputError, match=r"\.turn'? is stored") as refusal:
             resumed(stored, make(step=(int, 0)))
         assert refusal.value.path.endswith(".turn")
+
+
+def test_a_class_that_is_defined_again_takes_its_own_place():
+    old, new = as_dataclass(turn=(int, 0)), as_dataclass(turn=(int, 0), note=(str, ""))
+    classes = Classes().including(old)
+    assert state.decode(state.encode(old(3), classes), classes, new) == new(3)
 
 
 class Tool:
