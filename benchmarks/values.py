@@ -14,22 +14,11 @@ import msgspec
 import pydantic
 
 from benchmarks.harness import Interface, done, message, race, report, servers
+from benchmarks.shapes import Conversation, Message
 from hived_memory import Run
 from hived_memory.codec import payloads
 
 COUNT, SIZE = 1000, 1000
-
-
-@dataclasses.dataclass
-class Message:
-    id: int
-    role: str
-    content: str
-
-
-@dataclasses.dataclass
-class Conversation:
-    messages: list[Message]
 
 
 class MessageModel(pydantic.BaseModel):

@@ -1,9 +1,10 @@
 """Values through a handle. tests/codec has every type and every refusal."""
 
+import numpy
 import pytest
 
-from hived_memory import InvalidInputError
-from tests.codec.samples import OBJECTS, STANDARD, TYPES, Color, Message, Plan
+from hived_memory import Event, InvalidInputError
+from tests.codec.samples import OBJECTS, STANDARD, TYPES, Color, Message, Plan, Reply
 from tests.support import prose
 
 VALUES = {name: value for name, value in STANDARD.items() if name != "memoryview"}
@@ -21,6 +22,19 @@ def test_the_next_attempt_gets_the_state_exactly(hive, open_memory):
     first.commit(state)
     second = open_memory(hive.grant(run, attempt=2), types=TYPES)
     assert repr(second.resume().state) == repr(state)
+
+
+def test_payloads_come_back_exactly_with_objects_as_their_data(memory):
+    payload = VALUES | {"objects": [Color.RED, numpy.float64(1.5), Reply(Text="hi")]}
+    expected = repr(VALUES | {"objects": ["red", 1.5, {"text": "hi", "tokens": 0}]})
+    memory.resume()
+    memory.commit(None, [Event("tool", payload)])
+    memory.flush()
+    memory.log("tools").append(Event("tool", payload))
+    memory.kv.put("tool", payload)
+    assert repr(memory.transcript.read()[0].payload) == expected
+    assert repr(memory.log("tools").read()[0].payload) == expected
+    assert repr(memory.kv.get("tool").value) == expected
 
 
 def test_resume_declares_its_class_and_a_refused_commit_changes_nothing(memory):
