@@ -1,7 +1,6 @@
 """What a user of mindD's own SDK does: bare calls, one after another, with state as JSON."""
 
 import base64
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from types import SimpleNamespace
@@ -9,6 +8,7 @@ from typing import Any
 
 import grpc
 import httpx
+import msgspec
 
 from hived_memory import Grant, rpcs
 from hived_memory._wire import artifact, episodic, kv
@@ -44,7 +44,7 @@ class Baseline(ABC):
     def close(self) -> Any: ...
 
     def put_state(self, state: object) -> Any:
-        return self.put("state", json.dumps(state).encode())
+        return self.put("state", msgspec.json.encode(state))
 
     def _chunks(self, data: bytes) -> Iterator[bytes]:
         return (data[at : at + _SDK_CHUNK] for at in range(0, len(data), _SDK_CHUNK))
@@ -75,7 +75,7 @@ class _Grpc(Baseline):
             namespace="hived",
             session_id=f"{self._scope.prefix}baseline",
             type=type,
-            payload=json.dumps(payload).encode(),
+            payload=msgspec.json.encode(payload),
         )
         return self._append(request, timeout=30, metadata=self._headers)
 
@@ -109,15 +109,15 @@ class _Http(Baseline):
         return SimpleNamespace(value=base64.b64decode(reply["value"]))
 
     def append(self, type: str, payload: object) -> Any:
-        session, encoded = f"{self._scope.prefix}baseline", _text(json.dumps(payload).encode())
+        session, encoded = f"{self._scope.prefix}baseline", _text(msgspec.json.encode(payload))
         return self._post(rpcs.EPISODIC_APPEND, sessionId=session, type=type, payload=encoded)
 
     def upload(self, data: bytes) -> Any:
         def body() -> Iterator[bytes]:
             id = f"{self._scope.artifact_prefix}baseline"
-            yield json.dumps({"init": {"namespace": "hived", "id": id}}).encode()
+            yield msgspec.json.encode({"init": {"namespace": "hived", "id": id}})
             for chunk in self._chunks(data):
-                yield json.dumps({"chunk": {"data": _text(chunk)}}).encode()
+                yield msgspec.json.encode({"chunk": {"data": _text(chunk)}})
 
         return self._client.post(rpcs.ARTIFACT_PUT.path, content=body()).raise_for_status()
 
@@ -125,8 +125,10 @@ class _Http(Baseline):
         self._client.close()
 
     def _post(self, rpc: rpcs.Rpc[Any, Any], **fields: str) -> Any:
-        reply = self._client.post(rpc.path, json={"namespace": "hived", **fields})
-        return reply.raise_for_status().json()
+        reply = self._client.post(
+            rpc.path, content=msgspec.json.encode({"namespace": "hived", **fields})
+        )
+        return msgspec.json.decode(reply.raise_for_status().content)
 
 
 def _text(data: bytes) -> str:

@@ -1,11 +1,12 @@
 """500 steps of a state and three events, against a Put of all the state and three Appends."""
 
 import asyncio
-import json
 import statistics
 import time
 from collections.abc import Iterator
 from typing import Any
+
+import msgspec
 
 from benchmarks.harness import Interface, done, message, on_each_interface, prose, report
 from hived_memory import Event, Issuer, Run, RunMemory, rpcs
@@ -65,10 +66,10 @@ async def one_run(interface: Interface, steps: Steps, work: float, *, ours: bool
 
 async def compare(interface: Interface) -> None:
     for name, steps, work, target in (
-        ("growing by 2 KB, blocked", growing, WORK_SECONDS, 7.0),
-        ("growing by 2 KB, back to back", growing, 0, 3.0),
-        ("constant 4 KB, blocked", constant, WORK_SECONDS, 2.5),
-        ("constant 4 KB, back to back", constant, 0, 1.0),
+        ("growing by 2 KB, blocked", growing, WORK_SECONDS, 4.0),
+        ("growing by 2 KB, back to back", growing, 0, 5.0),
+        ("constant 4 KB, blocked", constant, WORK_SECONDS, 3.5),
+        ("constant 4 KB, back to back", constant, 0, 3.0),
     ):
         rounds = [
             [await one_run(interface, steps(), work, ours=ours) for ours in (True, False)]
@@ -110,6 +111,6 @@ def state_bytes_sent(work: float) -> int:
 
 def main() -> None:
     on_each_interface(compare)
-    whole = sum(len(json.dumps(state)) for state, _ in growing())
+    whole = sum(len(msgspec.json.encode(state)) for state, _ in growing())
     for name, work in (("with work between steps", WORK_SECONDS), ("back to back", 0)):
         report(f"state bytes sent, {name}", state_bytes_sent(work), whole, at_least=30, unit="MB")

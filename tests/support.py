@@ -3,9 +3,12 @@
 import asyncio
 import inspect
 import json
+import signal
 import threading
 from contextlib import ExitStack, contextmanager
 from pydoc_data.topics import topics
+
+import pytest
 
 from hived_memory import AsyncRunMemory, RunMemory
 from hived_memory.clients.connection import Connection, Minted
@@ -44,10 +47,12 @@ def stored_keys(hive, run):
     return {item.key: item.value for item in items}
 
 
-def stored_events(hive, run):
+def stored_events(hive, run, session="transcript"):
+    """The events of one of the Run's sessions, or with "" those of all."""
     with plain_connection(hive, run) as connection:
-        events = EpisodicClient(connection, "hived").range(f"run/{run.uid}/transcript")
-        return list(iterate_blocking(events))
+        prefix = f"run/{run.uid}/"
+        events = EpisodicClient(connection, "hived").range(session and prefix + session)
+        return [event for event in iterate_blocking(events) if event.session_id.startswith(prefix)]
 
 
 def stored_payloads(hive, run):
@@ -57,6 +62,23 @@ def stored_payloads(hive, run):
         data = json.loads(event.payload)
         payloads += [each["payload"] for each in data] if event.type == "hived.pack" else [data]
     return payloads
+
+
+@contextmanager
+def interrupt_at(event):
+    """Ctrl-C once the event is set, which must end the block."""
+
+    def interrupt():
+        event.wait()
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=interrupt, daemon=True).start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 class OnLoop:

@@ -123,7 +123,6 @@ class AsyncCalls(AsyncSteps):
     def idempotency_key(self, key: str) -> str:
         """A UUID for the call `key` of this step, which is the same in every attempt."""
         with self._journal as journal:
-            journal.context.check_writable()
             return journal.calls.idempotency_key(key)
 
 

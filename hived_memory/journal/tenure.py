@@ -134,13 +134,13 @@ class Tenure:
     def check(self) -> None:
         if self.end:
             raise copy.copy(self.end)
-        self._check_not_reentered()
 
     def queue(self, write: Write, step: int | None = None) -> None:
         """From here on the write is made, whatever becomes of its caller."""
         with self.lock:
             if write not in self._queue and not write.is_over:
                 self.check()
+                self._check_not_reentered()
                 write.step = _step_after(self.step, step) if write.state else 0
                 self._queue[write] = None
         if self._crowd > 1:
