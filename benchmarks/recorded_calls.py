@@ -25,7 +25,7 @@ async def calls(interface: Interface) -> None:
             async def tool(result: object = result) -> object:
                 return result
 
-            function = tool if interface.is_async else partial(dict, result)
+            function: object = tool if interface.is_async else partial(dict, result)
 
             async def ours(function: object = function) -> None:
                 for _ in range(_IN_A_ROW):

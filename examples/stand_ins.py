@@ -1,6 +1,7 @@
-"""A model and a Keeper for the example Drone, so that it runs with nothing else installed."""
+"""A model, a bank and a Keeper for the example Drone, so that it runs with nothing installed."""
 
 import secrets
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from hived_memory import Grant
@@ -16,30 +17,23 @@ def scripted_model(messages: list[dict[str, Any]]) -> dict[str, Any]:
     ]
     receipts = [message["content"] for message in messages if message["role"] == "tool"]
     calls = [
-        {"id": secrets.token_hex(4), "name": "pay", "arguments": {"invoice": invoice}}
-        for invoice in invoices[len(receipts) :][:1]
+        {"id": secrets.token_hex(4), "invoice": each} for each in invoices[len(receipts) :][:1]
     ]
     return {"role": "assistant", "content": "" if calls else ", ".join(receipts), "calls": calls}
 
 
-class LocalKeeper:
-    """One Run's Keeper, which outlives the Run's attempts."""
+class Bank:
+    """Like a real payment service, it makes one payment for each idempotency key."""
 
-    def __init__(self, hive: Hive, bootstrap: dict[str, Any]) -> None:
-        self.hive = hive
-        self.paid: list[int] = []
-        self.signals: list[str] = []
-        self._results: dict[tuple[int, str], str] = {}
-        self.start_attempt(bootstrap)
+    def __init__(self) -> None:
+        self.payments: dict[str, int] = {}
 
-    def start_attempt(self, bootstrap: dict[str, Any]) -> None:
-        self.run = Grant(self.hive.endpoint, bootstrap["memoryToken"]).run
+    def pay(self, invoice: int, idempotency_key: str) -> str:
+        return f"paid {self.payments.setdefault(idempotency_key, invoice)}"
 
-    def heartbeat(self, step: int, checkpoint_ref: str) -> dict[str, Any]:
-        return self.hive.heartbeat(self.run, signals=self.signals)
 
-    def call_tool(self, step: int, call_id: str, name: str, arguments: dict[str, Any]) -> str:
-        if (step, call_id) not in self._results:
-            self.paid.append(arguments["invoice"])
-            self._results[step, call_id] = f"paid {arguments['invoice']}"
-        return self._results[step, call_id]
+def heartbeat_of(
+    hive: Hive, bootstrap: dict[str, Any], signals: Sequence[str] = ()
+) -> Callable[[int, str], dict[str, Any]]:
+    run = Grant(hive.endpoint, bootstrap["memoryToken"]).run
+    return lambda step, checkpoint_ref: hive.heartbeat(run, signals=signals)
