@@ -219,15 +219,27 @@ class Scope(NamedTuple):
     def lease_key(self, name: str) -> str:
         return f"{self.prefix}lease/{_leaf(name, 'a lease name')}"
 
-    def creation_lease_key(self, key: str) -> str:
-        """The lease under which a kv key is first written."""
-        return f"{self.prefix}creating/{_leaf(key, 'a kv key')}"
+    def creation_tickets(self, stored_key: str) -> str:
+        """The prefix under which those who would create a kv key take turns."""
+        return f"{self.prefix}creating/{sha256(stored_key.encode()).hexdigest()}/"
+
+    @property
+    def clock_key(self) -> str:
+        return f"{self.prefix}clock"
+
+    @property
+    def log_prefix(self) -> str:
+        return f"{self.prefix}log/"
 
     def log_session(self, name: str) -> str:
-        return f"{self.prefix}log/{segment(name, 'a log name')}"
+        return self.log_prefix + segment(name, "a log name")
+
+    @property
+    def mailbox_prefix(self) -> str:
+        return f"{self.prefix}mailbox/"
 
     def mailbox_session(self, uid: str) -> str:
-        return f"{self.prefix}mailbox/{segment(uid, 'the recipient uid')}"
+        return self.mailbox_prefix + segment(uid, "the recipient uid")
 
     @property
     def transcript_session(self) -> str:
@@ -274,11 +286,11 @@ def recipient_of(session: str) -> Scope | None:
 
 
 def uid_of(run: Scope) -> str:
-    """A very long uid is spelled as its hash, and stays so."""
-    return _unspell(run.mark.removeprefix(ALL_RUNS))
+    return unspell(run.mark.removeprefix(ALL_RUNS))
 
 
-def _unspell(spelled: str) -> str:
+def unspell(spelled: str) -> str:
+    """The name that a segment spells. A very long one is spelled as its hash, and stays so."""
     return spelled if spelled.startswith(_HASHED) else unquote(spelled.replace("~", "%"))
 
 
@@ -301,7 +313,7 @@ def journal_name_stamp(name: str) -> dict[str, str]:
 
 
 def journal_name(head_key: str, metadata: Mapping[str, str]) -> str:
-    return name_of(_unspell(head_key.split("/")[-2]), "", metadata)
+    return name_of(unspell(head_key.split("/")[-2]), "", metadata)
 
 
 class JournalKeys(NamedTuple):

@@ -10,6 +10,9 @@ TOKEN_HEADER = "x-mindd-capability"
 MAX_MESSAGE_BYTES = 4 * 1024 * 1024
 """The largest request that mindD takes, and the largest reply that its HTTP gateway passes on."""
 
+REPLACED, CLOSED = "replaced: ", "closed: "
+"""How the fence's refusals of a write begin. Their status is PERMISSION_DENIED."""
+
 Request = TypeVar("Request", bound=Message)
 Reply = TypeVar("Reply", bound=Message)
 

@@ -5,6 +5,8 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 Access: TypeAlias = Literal["read", "write"]
+Status: TypeAlias = Literal["open", "closed", "purged", "incomplete", "damaged", "unreadable"]
+Outcome: TypeAlias = Literal["succeeded", "failed", "cancelled", "timed_out"]
 Isolation: TypeAlias = Literal["run", "colony"]
 
 

@@ -26,7 +26,7 @@ def limits(memory):
     log, knowledge = memory.log("log"), memory.knowledge
     return {
         "state": (lambda n: memory.commit(bytes(n)), 256 * MIB - 5),
-        "events": (lambda n: memory.transcript.append(Event("e", bytes(n))), 256 * MIB - 12),
+        "events": (lambda n: memory.transcript.append(Event("e", bytes(n))), 256 * MIB - 13),
         "state depth": (lambda n: memory.commit(nested(n)), 256),
         "payload depth": (lambda n: log.append(Event("e", nested(n))), 256),
         "cycle": (lambda n: memory.commit(family(n * 10_000)), 0),

@@ -2,7 +2,7 @@
 
 import re
 
-from hived_memory import errors
+from hived_memory import errors, rpcs
 
 _WRAPPED = re.compile(r"rpc error: code = (\w+) desc = (.*)", re.DOTALL)
 _TOO_LARGE = re.compile(r"larger than max|exceeds cap")
@@ -46,6 +46,10 @@ def translate(status: str, message: str) -> errors.HivedMemoryError:
         kind = errors.LeaseHeldError
     elif status == "FAILED_PRECONDITION" and message == "not held by this holder":
         kind = errors.LeaseLostError
+    elif status == "PERMISSION_DENIED" and message.startswith(rpcs.REPLACED):
+        kind = errors.StaleAttemptError
+    elif status == "PERMISSION_DENIED" and message.startswith(rpcs.CLOSED):
+        kind = errors.RunClosedError
     elif status == "UNIMPLEMENTED":
         advice = "; check that the endpoint is mindD or the guard"
     printable = "".join(char if char.isprintable() else " " for char in message[:_MAX_MESSAGE])

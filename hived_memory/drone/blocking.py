@@ -7,14 +7,15 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 from hived_memory.clients.runtime import iterate_blocking, run_blocking
 
 Core = TypeVar("Core")
+Wrapped = TypeVar("Wrapped", covariant=True)
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Blocking(Generic[Core]):
+class Blocking(Generic[Wrapped]):
     """Wraps an async object whose runtime is `Threads`, and whose coroutines so never suspend."""
 
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Wrapped) -> None:
         self._core = core
 
 

@@ -15,31 +15,46 @@ _WRITES = frozenset(op for ops in mapping.WRITE_OPS.values() for op in ops)
 
 
 class Context:
+    """An operator has only this. What is written through it has no author."""
+
     def __init__(
         self,
         connection: Connection,
-        credentials: RunCredentials,
         scope: mapping.Scope,
-        attempt: Attempt,
+        namespaces: Mapping[str, str],
+        *,
+        is_guarded: bool,
     ) -> None:
-        run = credentials.grant.run
         self.connection = connection
         self.scope = scope
-        self.author = Author(run.agent, run.uid)
-        self.stamps: Mapping[str, str] = mapping.stamps(self.author, scope)
-        self.is_guarded = attempt.own.is_guarded
-        self._credentials = credentials
-        self._attempt = attempt
-
-    def is_granted(self, block: str) -> bool:
-        return block in self._credentials.grant.claims.blocks
+        self.is_guarded = is_guarded
+        self.author: Author | None = None
+        self.stamps: Mapping[str, str] = {mapping.SCOPE_STAMP: scope.mark}
+        self._namespaces = namespaces
 
     def namespace(self, block: str) -> str:
-        if not self.is_granted(block):
+        if block not in self._namespaces:
             raise PermissionDeniedError(
                 f"the grant leaves out the {block} block; add it to the Agent's spec.memory.blocks"
             )
-        return self._credentials.grant.claims.blocks[block]
+        return self._namespaces[block]
+
+    def check_writable(self) -> None:
+        self.connection.check()
+
+    async def before_append(self, session: str) -> None:
+        """Runs before each append to a log or a mailbox."""
+
+
+class RunContext(Context):
+    def __init__(self, credentials: RunCredentials, scope: mapping.Scope, attempt: Attempt) -> None:
+        own, self.run = attempt.own, attempt.run
+        blocks = credentials.grant.claims.blocks
+        super().__init__(own.kv.connection, scope, blocks, is_guarded=own.is_guarded)
+        self.author = author = Author(self.run.agent, self.run.uid)
+        self.stamps = mapping.stamps(author, scope)
+        self._credentials = credentials
+        self._attempt = attempt
 
     def check_writable(self) -> None:
         self.check_granted_writing()

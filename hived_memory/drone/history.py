@@ -8,6 +8,7 @@ from hived_memory.clients.runtime import run_blocking
 from hived_memory.codec import state
 from hived_memory.drone.blocking import Blocking, blocking, blocking_iterator
 from hived_memory.drone.opened import OpenJournal
+from hived_memory.journal import following
 from hived_memory.journal.reader import Checkpoint, CheckpointInfo
 from hived_memory.types import Entry, Event
 
@@ -38,7 +39,7 @@ class AsyncTranscript:
         self, *, after: int = 0, types: Collection[str] | None = None
     ) -> AsyncGenerator[Entry, None]:
         """Every entry after the `seq` given, and then each new one, until the journal ends."""
-        return self._journal.reader.follow(after=after, types=types)
+        return following.follow(self._journal.reader, after=after, types=types)
 
 
 class Transcript(Blocking[AsyncTranscript]):

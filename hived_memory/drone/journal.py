@@ -75,7 +75,7 @@ class AsyncSteps:
     ) -> str:
         """Store the state and the events, both or neither, as the next step. Returns its ref.
 
-        A commit that is cancelled goes on to its end, so do not repeat it. After a
+        A commit that is cancelled or interrupted goes on to its end, so do not repeat it. After a
         CommitInDoubtError, call `resume()`. After any other error, nothing was stored.
         """
         journal = self._journal
@@ -164,15 +164,7 @@ class Steps(Blocking[StepsCore]):
         """
         return run_blocking(self._core.resume(kind))
 
-    def commit(
-        self, state: object, events: Iterable[Event] = (), *, step: int | None = None
-    ) -> str:
-        """Store the state and the events, both or neither, as the next step. Returns its ref.
-
-        A commit that is interrupted goes on to its end, so do not repeat it. After a
-        CommitInDoubtError, call `resume()`. After any other error, nothing was stored.
-        """
-        return run_blocking(self._core.commit(state, events, step=step))
+    commit = blocking(AsyncSteps.commit)
 
 
 class Calls(Steps[CallsCore]):

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from hashlib import sha256
 from typing import Any
 
 from hived_memory import errors, mapping
@@ -147,7 +146,7 @@ class AsyncKV:
             # Always from the first expiry, or each update would add the time that it took.
             stamp = current.metadata.get(_EXPIRY_STAMP, "")
             expiry = int(stamp) if stamp.isdecimal() else current.expires_at.ToMilliseconds()
-            now = await self._client.read_clock(f"{self._scope.prefix}clock")
+            now = await self._client.read_clock(self._scope.clock_key)
             ttl = timedelta(seconds=max(expiry / 1000 - now, 0.001))
             metadata[_EXPIRY_STAMP] = str(expiry)
         outcome = await self._swap(stored, data, metadata, current.version, ttl)
@@ -180,7 +179,7 @@ class AsyncKV:
         if version:
             write = Swap(self._client, stored, data, metadata, if_version=version, ttl=ttl)
         else:
-            tickets = f"{self._scope.prefix}creating/{sha256(stored.encode()).hexdigest()}/"
+            tickets = self._scope.creation_tickets(stored)
             write = Creation(self._client, stored, data, metadata, tickets=tickets, ttl=ttl)
         outcome = await self._runtime.finish(write.run, stored)
         if isinstance(outcome, Mismatch) and outcome.may_have_landed:

@@ -4,7 +4,6 @@ import secrets
 from collections import deque
 from collections.abc import AsyncGenerator, Collection, Iterator, Sequence
 from contextlib import aclosing, suppress
-from datetime import UTC
 from functools import partial
 from itertools import groupby
 
@@ -36,6 +35,7 @@ class AsyncLog:
         self._context = context
         self._session = session
         self._client = EpisodicClient(context.connection, context.namespace("episodic"))
+        self._about = context.connection.about(mapping.unspell(session.rpartition("/")[2]))
         self._rows_of = partial(_rows_of, is_guarded=context.is_guarded)
         self._ids = LogIds(self._client, session, self._rows_of) if may_have_packs else None
 
@@ -45,12 +45,14 @@ class AsyncLog:
         An event whose `id` the log has seen is skipped, so with ids the call can be repeated.
         A call that is cancelled or interrupted goes on to its end.
         """
-        self._context.check_writable()
-        encoded = [_encode(event) for event in events]
+        with self._about:
+            self._context.check_writable()
+            encoded = [_encode(event) for event in events]
         planned: list[deque[tuple[StoredEvent, dict[str, str], str]]] = []
 
         async def send() -> None:
             if not planned:
+                await self._context.before_append(self._session)
                 planned.append(deque(await self._plan(encoded)))
             while appends := planned[0]:
                 event, stamps, dedup_key = appends[0]
@@ -64,7 +66,8 @@ class AsyncLog:
                 )
                 appends.popleft()
 
-        await self._context.connection.runtime.finish(send, self._session)
+        with self._about:
+            await self._context.connection.runtime.finish(send, self._session)
 
     async def read(
         self, *, after: int = 0, last: int | None = None, types: Collection[str] | None = None
@@ -200,7 +203,10 @@ def _rows_of(
 ) -> list[Row]:
     """An entry's seq counts up to its cursor times the most events that a pack holds."""
     metadata, last = stored.metadata, stored.cursor * _SEQS_PER_CURSOR
-    time, author = stored.timestamp.ToDatetime(UTC), mapping.author_of(metadata)
+    # A restored event is stamped with the time at which it was first stored.
+    first_stored = codec.number_in(metadata, mapping.TIME_STAMP)
+    time = codec.time_of(first_stored or stored.timestamp.ToMicroseconds())
+    author = mapping.author_of(metadata)
     is_vouched = is_guarded and author is not None
     if packs.is_pack(metadata):
         with suppress(ValueError):  # Other mindD clients may store anything.

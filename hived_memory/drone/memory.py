@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any, ClassVar, Self, TypedDict, Unpack
 
 from hived_memory import mapping, telemetry
@@ -12,10 +13,11 @@ from hived_memory.clients.kv import KVClient
 from hived_memory.clients.runtime import Runtime, Tasks, Threads
 from hived_memory.codec.classes import Classes
 from hived_memory.drone.blocking import blocking
-from hived_memory.drone.context import Context
+from hived_memory.drone.context import RunContext
 from hived_memory.drone.credentials import Renew, RunCredentials, Token
 from hived_memory.drone.journal import AsyncCalls, AsyncJournal, Calls, Journal
 from hived_memory.drone.journal import Resumed as Resumed
+from hived_memory.drone.mailbox import AsyncInbox, Inbox
 from hived_memory.drone.opened import OpenJournals
 from hived_memory.drone.scopes import AsyncBlocks, AsyncSharedMemory, Blocks, SharedMemory
 from hived_memory.errors import InvalidInputError, PermissionDeniedError, UsageError
@@ -89,7 +91,7 @@ class AsyncRunMemory(AsyncBlocks, AsyncCalls, _Handle):
         is_guarded = grant.claims.iss == mapping.ISSUERS["run"]
         own = Site(kv, episodic, scope, is_guarded=is_guarded)
         attempt = Attempt(grant.run, own, options.get("checkpoint_ref", ""))
-        context = Context(self._connection, self._credentials, scope, attempt)
+        context = RunContext(self._credentials, scope, attempt)
         journals = OpenJournals(attempt, Classes(options.get("types", ())))
         AsyncBlocks.__init__(self, context, journals)
         AsyncCalls.__init__(self, journals.own(context))
@@ -98,6 +100,10 @@ class AsyncRunMemory(AsyncBlocks, AsyncCalls, _Handle):
     @property
     def run(self) -> Run:
         return self._credentials.grant.run
+
+    @cached_property
+    def mailbox(self) -> AsyncInbox:
+        return AsyncInbox(self._context)
 
     def journal(self, name: str) -> AsyncJournal:
         """Another journal of the Run, with its own steps, transcript and calls."""
@@ -112,7 +118,7 @@ class AsyncRunMemory(AsyncBlocks, AsyncCalls, _Handle):
                 f"grant(run, shared={{{scope!r}: 'read'}}), or 'write'"
             )
         if shared not in self._shared:
-            context = Context(self._connection, self._credentials, shared, self._journals.attempt)
+            context = RunContext(self._credentials, shared, self._journals.attempt)
             self._shared[shared] = AsyncSharedMemory(context, self._journals)
         return self._shared[shared]
 
@@ -167,6 +173,10 @@ class RunMemory(Blocks[AsyncRunMemory], Calls[AsyncRunMemory], _Handle):
     @property
     def run(self) -> Run:
         return self._core.run
+
+    @cached_property
+    def mailbox(self) -> Inbox:
+        return Inbox(self._core.mailbox)
 
     def journal(self, name: str) -> Journal:
         """Another journal of the Run, with its own steps, transcript and calls."""

@@ -7,7 +7,7 @@ from typing import Any, Self
 from hived_memory import errors, telemetry
 from hived_memory.codec import state as state_codec
 from hived_memory.codec.classes import Classes
-from hived_memory.drone.context import Context
+from hived_memory.drone.context import RunContext
 from hived_memory.journal import events as event_codec
 from hived_memory.journal.attempt import Attempt
 from hived_memory.journal.calls import Calls, Invocation
@@ -24,7 +24,7 @@ _AT_ONCE = 16
 class OpenJournal:
     """What the public classes of one journal share. As a `with`, it says where an error arose."""
 
-    def __init__(self, context: Context, name: str, attempt: Attempt, classes: Classes) -> None:
+    def __init__(self, context: RunContext, name: str, attempt: Attempt, classes: Classes) -> None:
         site = attempt.own._replace(scope=context.scope, name=name)
         self.context = context
         self.classes = classes
@@ -90,10 +90,10 @@ class OpenJournals:
         self._classes = classes
         self._journals: dict[tuple[Scope, str], OpenJournal] = {}
 
-    def own(self, context: Context) -> OpenJournal:
+    def own(self, context: RunContext) -> OpenJournal:
         return self._open(context, "")
 
-    def named(self, context: Context, name: str) -> OpenJournal:
+    def named(self, context: RunContext, name: str) -> OpenJournal:
         event_codec.check_label(name, "a journal's name")
         journal = self._open(context, name)
         journal.check_blocks()
@@ -123,7 +123,7 @@ class OpenJournals:
             for journal in self._journals.copy().values():
                 journal.writer.stop()
 
-    def _open(self, context: Context, name: str) -> OpenJournal:
+    def _open(self, context: RunContext, name: str) -> OpenJournal:
         place = context.scope, name
         return self._journals.get(place) or self._journals.setdefault(
             place, OpenJournal(context, name, self.attempt, self._classes)

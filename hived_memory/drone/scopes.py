@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from hived_memory.drone.artifacts import Artifacts, AsyncArtifacts
 from hived_memory.drone.blocking import Blocking, blocking
-from hived_memory.drone.context import Context
+from hived_memory.drone.context import RunContext
 from hived_memory.drone.journal import AsyncSharedJournal, SharedJournal
 from hived_memory.drone.knowledge import AsyncKnowledge, Knowledge
 from hived_memory.drone.kv import KV, AsyncKV
@@ -21,7 +21,7 @@ _LOGS_KEPT = 64  # Each keeps what it has learned of its ids.
 
 
 class AsyncBlocks:
-    def __init__(self, context: Context, journals: OpenJournals) -> None:
+    def __init__(self, context: RunContext, journals: OpenJournals) -> None:
         self._context = context
         self._journals = journals
         self._logs = lru_cache(_LOGS_KEPT)(partial(AsyncLog, context))
@@ -42,7 +42,10 @@ class AsyncBlocks:
         return self._logs(self._context.scope.log_session(name))
 
     def lease(self, name: str, *, ttl: _Seconds = 30, wait: _Seconds = 0) -> AsyncLease:
-        return AsyncLease(self._context, self._context.scope.lease_key(name), ttl=ttl, wait=wait)
+        with self._context.connection.about(name):
+            return AsyncLease(
+                self._context, self._context.scope.lease_key(name), ttl=ttl, wait=wait
+            )
 
     async def journal_names(self, prefix: str = "") -> list[str]:
         """The names of the scope's journals that start with `prefix`, in order."""

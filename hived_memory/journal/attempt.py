@@ -42,6 +42,7 @@ class Attempt:
         head, run = found.head, self.run
         if head.closed or (head.run == run.uid and head.attempt > run.attempt):
             raise self.lose_to(head, found.store.site)
+        found.check_complete()
         if not found.store.site.name:
             found.require(self.known_ref)
         takeover = Takeover(run.attempt, head.step, heads.now())

@@ -92,7 +92,7 @@ class Calls:
         check_label(key, "a call's key")
         tenure, run = self._writer.tenure(), self._writer.attempt.run
         generation = tenure.found.store.keys.generation
-        parts = run.colony, run.uid, self._writer.site.name, generation, tenure.step, key
+        parts = run.uid, self._writer.site.name, generation, tenure.step, key
         return str(uuid.UUID(bytes=sha256(records.pack(parts)).digest()[:16], version=4))
 
     def check_none_open(self, tenure: Tenure) -> None:

@@ -15,11 +15,13 @@ from hived_memory.journal.site import Site, listing
 from hived_memory.journal.store import Store
 
 
-async def close(own: Site, uid: str) -> None:
+async def close(own: Site, uid: str, outcome: str | None) -> None:
     """Fence every attempt, past and future, and ship each outbox. Can be repeated."""
 
     async def closed(found: Found) -> Head | None:
-        return None if found.head.is_settled else replace(found.head, closed=True, run=uid)
+        found.check_complete()
+        head = replace(found.head, closed=True, run=uid, outcome=outcome or found.head.outcome)
+        return None if head == found.head and head.is_settled else head
 
     # The Run's own head first: from then on, no attempt can open a name that is not listed here.
     fenced = [await heads.take_over(await heads.find_or_create(own), closed)]
@@ -37,7 +39,14 @@ async def mark_purged(own: Site, uid: str) -> None:
 
     async def emptied(found: Found) -> Head:
         old = found.head
-        return Head(attempt=old.attempt, agent=old.agent, run=uid, closed=True, purged=True)
+        return Head(
+            attempt=old.attempt,
+            agent=old.agent,
+            run=uid,
+            closed=True,
+            purged=True,
+            outcome=old.outcome,
+        )
 
     async def mark(site: Site) -> None:
         try:

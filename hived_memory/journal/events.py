@@ -80,14 +80,13 @@ def stamps(event: StoredEvent) -> dict[str, str]:
 
 
 def from_wire(stored: wire.Event, metadata: Mapping[str, str]) -> StoredEvent:
-    id, duration = metadata.get(mapping.ID_STAMP), metadata.get(mapping.DURATION_STAMP, "")
     return StoredEvent(
         stored.type,
         stored.role,
-        id and unquote(id),
+        id_of(metadata),
         ENCODINGS.get(metadata.get(mapping.ENCODING_STAMP, ""), Encoding.JSON),
         stored.payload,
-        int(duration) if duration.isdecimal() and len(duration) < 19 else None,
+        number_in(metadata, mapping.DURATION_STAMP),
     )
 
 
@@ -102,6 +101,20 @@ def check_selection(
         return None
     listed = [types] if isinstance(types, str) else types
     return frozenset(filter(None, [mapping.check_text(each, "each of types=") for each in listed]))
+
+
+def microseconds(time: datetime) -> int:
+    return (time - _EPOCH) // timedelta(microseconds=1)
+
+
+def id_of(metadata: Mapping[str, str]) -> str | None:
+    return unquote(metadata.get(mapping.ID_STAMP, "")) or None
+
+
+def number_in(metadata: Mapping[str, str], stamp: str) -> int | None:
+    """Other mindD clients may stamp anything."""
+    text = metadata.get(stamp, "")
+    return int(text) if text.isdecimal() and len(text) < 18 else None
 
 
 def time_of(microseconds: int) -> datetime:

@@ -42,6 +42,26 @@ class Found(NamedTuple):
         match = _REF.fullmatch(ref.strip())
         return int(match[2]) if match and match[1] == self.store.keys.generation else None
 
+    def step_at(self, at: str | int | None) -> int:
+        """The step that a user means by a ref or a number; by None, the latest."""
+        step = self.head.step if at is None else self.step_of(at) if type(at) is str else at
+        if not self.head.step or step == 0:
+            raise errors.NotFoundError(
+                f"{self.store.site} has no checkpoint{' at step 0' * (at == 0)}"
+            )
+        if type(step) is not int:
+            raise errors.NotFoundError(
+                f"{at!r:.80} is neither a step nor a ref of {self.store.site}"
+            )
+        return step
+
+    def check_complete(self) -> None:
+        if self.head.importing:
+            raise errors.DataLossError(
+                f"Run {self.head.run!r:.80} is incomplete: a restore or a fork into it has not "
+                "finished. Wait for that, or run the same command again"
+            )
+
     def has_erased(self, earlier: "Found") -> bool:
         """Whether the journal was purged or deleted between an earlier head and this one."""
         keys, before = self.store.keys, earlier.store.keys

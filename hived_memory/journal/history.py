@@ -31,6 +31,8 @@ async def latest_state(found: Found) -> bytes:
 
 async def state_at(found: Found, step: int) -> bytes:
     """The encoded state that was committed as `step`."""
+    if step == found.head.step:
+        return await latest_state(found)
     store = found.store
     listed = await store.kv.scan(store.keys.snapshot_prefix, values=False)
     snapshots = [numbers for item in listed if (numbers := store.keys.numbers_in(item.key))[2] == 0]

@@ -144,6 +144,10 @@ class Head(_Record, frozen=True):
     """How many events were committed in format 1."""
     pack_roles: tuple[str, ...] = ()
     """Those that the shipped packs have."""
+    outcome: str = ""
+    """How the Run ended, if whoever closed it said so."""
+    importing: str = ""
+    """What the journal is being copied from, as long as that is incomplete."""
 
     @property
     def is_settled(self) -> bool:

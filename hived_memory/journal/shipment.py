@@ -40,6 +40,11 @@ class Shipment(NamedTuple):
         first = _number(stored.metadata, mapping.SEQ_STAMP)
         return cls(first, first + packs.entries_in(stored) - 1, stored)
 
+    def roles_with(self, roles: tuple[str, ...]) -> tuple[str, ...]:
+        """A head's `pack_roles`, once it counts this as shipped."""
+        is_new = packs.is_pack(self.stored.metadata) and self.stored.role not in roles
+        return (*roles, self.stored.role) if is_new else roles
+
     async def rows(
         self, store: Store, types: Collection[str] | None, opened: dict[Blob, list[StoredEvent]]
     ) -> list[Row]:

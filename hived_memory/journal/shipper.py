@@ -271,8 +271,7 @@ class Shipper:
         else:
             event = (await self._open(batches[0]))[seq - batches[0].first]
             sent = await shipment.send_event(store, batches[0], seq, event)
-        if packs.is_pack(sent.stored.metadata) and sent.stored.role not in roles:
-            roles = (*roles, sent.stored.role)
+        roles = sent.roles_with(roles)
         self._shipped = _Shipped(sent.last, max(sent.stored.cursor, self._shipped.cursor), roles)
         self._acknowledged()
 

@@ -7,6 +7,7 @@ from hived_memory import mapping
 from hived_memory._wire import kv as wire
 from hived_memory.clients.episodic import EpisodicClient
 from hived_memory.clients.kv import KVClient
+from hived_memory.journal.events import number_in
 from hived_memory.mapping import Scope
 
 DELETED = "deleted"
@@ -41,12 +42,11 @@ class Listed(NamedTuple):
     def of(cls, item: wire.KVItem) -> "Listed":
         stamps: Mapping[str, str] = item.metadata
         status = stamps.get(mapping.STATUS_STAMP, "").split()
-        time = stamps.get(mapping.TIME_STAMP, "")
         return cls(
             mapping.journal_name(item.key, stamps),
             item.version > 1 and DELETED not in status,
             SETTLED in status,
-            int(time) if time.isdecimal() else 0,
+            number_in(stamps, mapping.TIME_STAMP) or 0,
         )
 
 

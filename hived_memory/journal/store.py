@@ -53,8 +53,8 @@ class Store(NamedTuple):
             raise records.damaged("a part of the journal's history")
         return values
 
-    async def put_blob(self, data: bytes) -> Blob:
-        blob = Blob(secrets.token_hex(16), len(data), records.digest(data))
+    async def put_blob(self, data: bytes, name: str = "") -> Blob:
+        blob = Blob(name or secrets.token_hex(16), len(data), records.digest(data))
         await self.put_chunks(self._blob_chunks(blob), data)
         return blob
 

@@ -28,6 +28,7 @@ class Clients:
         **options: Any,
     ) -> None:
         self.connection = connection = Connection(endpoint, Minted(mint), Threads(), **options)
+        self.namespaces = {block: names[0] for block, names in namespaces.items()}
         self.kv = KVClient(connection, namespaces["kv"][0])
         self.episodic = EpisodicClient(connection, namespaces["episodic"][0])
         self.semantic = SemanticClient(connection, namespaces["semantic"][0])

@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import NamedTuple, get_args
 
 from hived_memory import mapping
 from hived_memory._wire import episodic, semantic
@@ -21,7 +21,9 @@ from hived_memory.journal.head import Found
 from hived_memory.journal.site import Listed, Site, listing
 from hived_memory.keeper.access import Clients, Progress, if_configured
 from hived_memory.mapping import Scope
+from hived_memory.types import Outcome, Status
 
+STATUSES = (*get_args(Status), *get_args(Outcome))
 _HEADS_AT_ONCE = 200
 
 
@@ -29,10 +31,11 @@ _HEADS_AT_ONCE = 200
 class RunInfo:
     uid: str
     agent: str = ""
-    status: Literal["open", "closed", "purged", "damaged", "unreadable"] = "open"
+    status: Status = "open"
     """Open until an operator closes it, whatever phase hiveD has it in.
 
-    A `damaged` Run's head is corrupt; an `unreadable` one's is in a newer format than ours.
+    A restore or a fork into an `incomplete` Run has not finished. A `damaged` Run's head is
+    corrupt; an `unreadable` one's is in a newer format than ours.
     """
     attempt: int = 0
     step: int = 0
@@ -47,6 +50,8 @@ class RunInfo:
     """How many named journals it has. The other figures are of the Run's own."""
     unsettled_journals: int = 0
     """Those that are not closed yet, or have an outbox to ship."""
+    outcome: str = ""
+    """How it ended, if whoever closed it said so."""
 
     @property
     def is_settled(self) -> bool:
@@ -84,10 +89,11 @@ class RunDetails:
 
 def summarize(uid: str, head: records.Head, named: Collection[Listed]) -> RunInfo:
     time = max([head.time, *(each.time for each in named)])
+    status: Status = "purged" if head.purged else "closed" if head.closed else "open"
     return RunInfo(
         uid,
         head.agent,
-        "purged" if head.purged else "closed" if head.closed else "open",
+        "incomplete" if head.importing else status,
         attempt=head.attempt,
         step=head.step,
         state_bytes=head.size,
@@ -95,6 +101,7 @@ def summarize(uid: str, head: records.Head, named: Collection[Listed]) -> RunInf
         unshipped_events=head.events - head.shipped,
         unshipped_checkpoints=len(head.checkpoints),
         updated_at=time_of(time) if time else None,
+        outcome=head.outcome,
         journals=sum(each.is_in_use for each in named),
         unsettled_journals=sum(each.is_in_use and not each.is_settled for each in named),
     )
@@ -193,6 +200,13 @@ async def events_of(
                 yield event
 
 
+async def log_sessions(clients: Clients, scope: Scope, progress: Progress) -> list[str]:
+    """The scope's logs and mailboxes."""
+    prefixes = scope.log_prefix, scope.mailbox_prefix
+    sessions = {event.session_id async for event in events_of(clients, scope, progress)}
+    return sorted(session for session in sessions if session.startswith(prefixes))
+
+
 async def has_written(clients: Clients, scope: Scope, progress: Progress) -> bool:
     """Whether any block holds something of this Run's."""
 
@@ -208,6 +222,10 @@ async def has_written(clients: Clients, scope: Scope, progress: Progress) -> boo
     with if_configured():
         if await has_any(events_of(clients, scope, progress)):
             return True
+    return await has_knowledge(clients, scope)
+
+
+async def has_knowledge(clients: Clients, scope: Scope) -> bool:
     with if_configured():
         hits = await clients.semantic.search(
             text="anything",  # A dense search returns the nearest record, however far it is.

@@ -1,34 +1,43 @@
-"""What an operator does to Runs: reading, closing, purging and retention."""
+"""What an operator does to Runs: reading, sending, copying, closing, purging and retention."""
 
+import math
+import os
+import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from datetime import datetime
-from typing import Any, TypedDict, Unpack
+from contextlib import AbstractContextManager, contextmanager, suppress
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any, TypedDict, Unpack, get_args
 
 from hived_memory import errors, mapping
 from hived_memory.clients.connection import DEFAULT_RETRY_FOR, DEFAULT_TIMEOUT
 from hived_memory.clients.runtime import iterate_blocking, run_blocking
 from hived_memory.clients.status import is_from_bare_mindd
 from hived_memory.codec.state import decode_plain
-from hived_memory.journal import closing
+from hived_memory.drone.context import Context, seconds
+from hived_memory.drone.mailbox import MESSAGE, inbox_of
+from hived_memory.journal import closing, following
 from hived_memory.journal import head as heads
 from hived_memory.journal.events import time_of
 from hived_memory.journal.head import Found
 from hived_memory.journal.reader import Checkpoint, CheckpointInfo, Reader
 from hived_memory.journal.site import Site, listing
-from hived_memory.keeper import difference, inventory, purge, retention
+from hived_memory.keeper import archive, difference, inventory, moving, purge, retention, stored
 from hived_memory.keeper.access import Clients, Progress
 from hived_memory.keeper.difference import Change
 from hived_memory.keeper.inventory import JournalInfo, RunDetails, RunInfo
 from hived_memory.keeper.issuer import Issuer
+from hived_memory.keeper.moving import Exported
 from hived_memory.keeper.purge import Purged
 from hived_memory.keeper.retention import Retained
+from hived_memory.keeper.stored import StoredMemory
 from hived_memory.mapping import Scope
-from hived_memory.types import Entry
+from hived_memory.types import Entry, Event, Outcome
 
 _READ_KEYS = ("kv.get", "kv.scan")
 _READ_JOURNAL = (*_READ_KEYS, "episodic.range")
 _READ_SIZES = (*_READ_JOURNAL, "artifact.list")
+_SEND = ("episodic.append",)
 _CLOSE = (*_READ_KEYS, "kv.put", "kv.delete", "episodic.append")
 
 # The guard sends nothing while it skips the events of other Runs.
@@ -60,15 +69,41 @@ class Operator:
         retry_for: float = DEFAULT_RETRY_FOR,
     ) -> None:
         self._issuer = issuer
+        self._is_guarded = issuer.isolation == "run"
         self._progress: Progress = progress or (lambda what, count: None)
         self._timeout = timeout
         self._retry_for = retry_for
 
-    def runs(self, colony: str) -> list[RunInfo]:
-        """Every Run with a journal or a kv key, the latest written first."""
+    def runs(
+        self,
+        colony: str,
+        *,
+        status: str | None = None,
+        agent: str | None = None,
+        idle: float | timedelta | None = None,
+    ) -> list[RunInfo]:
+        """Every Run with a journal or a kv key, the latest written first.
+
+        `status` can also be an outcome, such as "failed". `idle` keeps the Runs whose journals have
+        had no write for that long, and of those only the open ones unless `status` says otherwise.
+        """
+        if status not in (None, *inventory.STATUSES):
+            raise errors.InvalidInputError(f"status is one of {', '.join(inventory.STATUSES)}")
+        status = status or (None if idle is None else "open")
+        newest = math.inf if idle is None else time.time() - seconds(idle, "idle", least=0)
+
+        def written_at(run: RunInfo) -> float:
+            return run.updated_at.timestamp() if run.updated_at else 0
+
         with self._connect(colony, _READ_KEYS, [mapping.ALL_RUNS]) as clients:
             runs = run_blocking(inventory.runs(clients, self._progress)).values()
-        return sorted(runs, key=lambda run: -run.updated_at.timestamp() if run.updated_at else 0)
+        return [
+            run
+            for run in sorted(runs, key=written_at, reverse=True)
+            if status in (None, run.status, run.outcome)
+            and agent in (None, run.agent)
+            and written_at(run) <= newest
+        ]
 
     def info(self, colony: str, uid: str) -> RunInfo:
         """Where one Run has got to."""
@@ -117,7 +152,7 @@ class Operator:
     ) -> Iterator[Entry]:
         """Each event as it is committed, until the Run is closed. `missing_ok` awaits its start."""
         with self._journal(colony, uid, which, missing_ok=missing_ok) as reader:
-            yield from iterate_blocking(reader.follow(after=after, types=types))
+            yield from iterate_blocking(following.follow(reader, after=after, types=types))
 
     def checkpoints(
         self, colony: str, uid: str | None = None, **which: Unpack[Which]
@@ -149,17 +184,97 @@ class Operator:
             old, new = (run_blocking(reader.load(at, decode_plain)).state for at in (before, after))
         return list(difference.changes(old, new))
 
-    def close(self, colony: str, uid: str, *, missing_ok: bool = False) -> RunInfo:
+    @contextmanager
+    def open(
+        self, colony: str, uid: str | None = None, *, scope: str | None = None
+    ) -> Iterator[StoredMemory]:
+        """A Run's or a shared scope's kv, logs, mail and artifacts, to read in a `with` block."""
+        owner = _owner(uid, scope)
+        if uid:
+            self.info(colony, uid)
+        with self._connect(colony, stored.OPS, owner.prefixes, scans_colony=True) as clients:
+            yield StoredMemory(clients, owner, self._progress, is_guarded=self._is_guarded)
+
+    def send(
+        self,
+        colony: str,
+        uid: str,
+        payload: object,
+        *,
+        id: str | None = None,
+        missing_ok: bool = False,
+    ) -> None:
+        """Leave a message in the Run's `memory.mailbox`. One `id` arrives once.
+
+        `missing_ok` also sends to a Run that has not written yet.
+        """
+        with suppress(*[errors.NotFoundError] * missing_ok):
+            if self.info(colony, uid).status in ("closed", "purged"):
+                message = f"Run {uid!r:.80} is closed, so no Drone would read the message"
+                raise errors.RunClosedError(message, run=uid)
+        scope = Scope.of_run(uid)
+        with self._connect(colony, _SEND, [scope.prefix]) as clients:
+            context = Context(
+                clients.connection, scope, clients.namespaces, is_guarded=self._is_guarded
+            )
+            run_blocking(inbox_of(context, uid).append(Event(MESSAGE, payload, id=id)))
+
+    def fork(
+        self, colony: str, uid: str, new_uid: str, *, step: int | str | None = None
+    ) -> RunInfo:
+        """Start a new Run with this one's states and transcript up to a step; by default, the last.
+
+        Named journals and the other blocks have no such step, and are not copied.
+        """
+        with self._journal(colony, uid, {}, purged_ok=False) as reader:
+            source = run_blocking(reader.head())
+            assert source
+            at = source.step_at(step)
+            with self._importing(colony, new_uid) as clients:
+                run_blocking(moving.fork(clients, source, at, new_uid, self._progress))
+        return self.info(colony, new_uid)
+
+    def export(self, colony: str, uid: str, path: str | os.PathLike[str]) -> Exported:
+        """Write the Run's private memory to a file, apart from its knowledge and leases."""
+        run, journal = self._find(colony, uid)
+        if run.status == "purged":
+            raise errors.NotFoundError(f"Run {uid!r:.80} was purged, so it is empty", run=uid)
+        if journal:
+            journal.check_complete()
+        prefixes = Scope.of_run(uid).prefixes
+        with (
+            self._connect(colony, moving.EXPORT_OPS, prefixes, scans_colony=True) as clients,
+            archive.writing(Path(path)) as file,
+        ):
+            return run_blocking(moving.export(clients, run, file, self._progress))
+
+    def restore(
+        self, colony: str, path: str | os.PathLike[str], *, uid: str | None = None
+    ) -> RunInfo:
+        """Load an export as a new Run, by default with its old uid. If it fails, call it again."""
+        with archive.reading(Path(path)) as file:
+            if not isinstance(start := file.read(), archive.RunStart):
+                raise file.damaged()
+            uid = start.uid if uid is None else uid
+            with self._importing(colony, uid) as clients:
+                run_blocking(moving.restore(clients, file, start, uid, self._progress))
+        return self.info(colony, uid)
+
+    def close(
+        self, colony: str, uid: str, *, outcome: Outcome | None = None, missing_ok: bool = False
+    ) -> RunInfo:
         """Fence every attempt for good, and ship each outbox. Can be repeated.
 
         `missing_ok` also fences a Run that has not written yet, such as one that was cancelled
         while its Cell was starting.
         """
-        if not missing_ok and (run := self.info(colony, uid)).is_settled:
-            return run
+        if outcome not in (None, *get_args(Outcome)):
+            raise errors.InvalidInputError(f"outcome is one of {', '.join(get_args(Outcome))}")
+        if not missing_ok:
+            self.info(colony, uid)
         with self._connect(colony, _CLOSE, [Scope.of_run(uid).prefix]) as clients:
             try:
-                run_blocking(closing.close(self._site(clients, Scope.of_run(uid)), uid))
+                run_blocking(closing.close(self._site(clients, Scope.of_run(uid)), uid, outcome))
             except errors.DataLossError as error:
                 raise errors.DataLossError(
                     f"Run {uid!r:.80} can be purged, but not closed as it is: {error}",
@@ -251,7 +366,12 @@ class Operator:
             yield reader
 
     def _site(self, clients: Clients, scope: Scope, name: str = "") -> Site:
-        return Site(clients.kv, clients.episodic, scope, name, self._issuer.isolation == "run")
+        return Site(clients.kv, clients.episodic, scope, name, self._is_guarded)
+
+    def _importing(self, colony: str, uid: str) -> AbstractContextManager[Clients]:
+        return self._connect(
+            colony, moving.IMPORT_OPS, Scope.of_run(uid).prefixes, scans_colony=True
+        )
 
     @contextmanager
     def _connect(

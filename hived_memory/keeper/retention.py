@@ -41,7 +41,9 @@ _AT_ONCE = 5000
 class Hold(NamedTuple):
     """Something with old events that retention will not cut into."""
 
-    kind: Literal["open", "unshipped", "damaged", "unreadable", "shared", "journal", "foreign"]
+    kind: Literal[
+        "open", "unshipped", "incomplete", "damaged", "unreadable", "shared", "journal", "foreign"
+    ]
     """The status of a Run; a closed one's outbox; a shared scope; a shared journal's events
     since its last state; or another mindD client."""
     name: str

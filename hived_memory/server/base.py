@@ -83,7 +83,11 @@ class Server(ABC):
             backend_resources = running.enter_context(ExitStack())  # Outlasts the listeners.
             self._listen_for_grpc(running)
             backend = self._open_backend(backend_resources)
-            self._backend = backend if self._as_mindd else self._expiry.layer(confine(backend))
+            self._backend = (
+                backend
+                if self._as_mindd
+                else self._expiry.layer(confine(backend, self.config.fence_namespace))
+            )
             self._build_chain()
             self._listen_for_http(running)
             self._grpc.start()

@@ -294,6 +294,7 @@ class Config(Section):
     encryption: Options = Field(default_factory=dict)
     observability: Observability = Field(default_factory=Observability)
     upstream: Upstream | None = None
+    fence_namespace: str = mapping.DEFAULT_NAMESPACE
 
     @classmethod
     def load(cls, path: str | Path) -> Self:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
-from hived_memory import rpcs
+from hived_memory import mapping, rpcs
 from hived_memory.server.call import Call, Handler
 from hived_memory.server.checks import check_request
 from hived_memory.server.confinement import artifact, common, episodic, kv, lease, semantic
@@ -40,7 +40,7 @@ _RULES: dict[rpcs.Rpc[Any, Any], Callable[[Handler, Call, Any], Any]] = {
 }
 
 
-def confine(backend: Handler) -> Handler:
+def confine(backend: Handler, fence_namespace: str = mapping.DEFAULT_NAMESPACE) -> Handler:
     def confined(call: Call, request: Any) -> Any:
         first: Any = next(request, None) if call.rpc.uploads else request
         check_request(call, first)

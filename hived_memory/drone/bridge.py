@@ -1,0 +1,27 @@
+"""For integrations, which take either kind of handle and serve either kind of caller."""
+
+from typing import Generic, NamedTuple, TypeVar, overload
+
+from hived_memory.clients.runtime import Runtime
+from hived_memory.drone.memory import AsyncRunMemory, RunMemory
+from hived_memory.drone.scopes import AsyncSharedMemory, SharedMemory
+from hived_memory.errors import InvalidInputError
+
+Core = TypeVar("Core", covariant=True)
+
+
+class Bridge(NamedTuple, Generic[Core]):
+    core: Core
+    """Its coroutines run only through the runtime's `block_on` or `wait_for`."""
+    runtime: Runtime
+
+
+@overload
+def bridge_to(memory: RunMemory | AsyncRunMemory) -> Bridge[AsyncRunMemory]: ...
+@overload
+def bridge_to(memory: SharedMemory | AsyncSharedMemory) -> Bridge[AsyncSharedMemory]: ...
+def bridge_to(memory: object) -> Bridge[AsyncRunMemory | AsyncSharedMemory]:
+    core = memory._core if isinstance(memory, RunMemory | SharedMemory) else memory
+    if not isinstance(core, AsyncRunMemory | AsyncSharedMemory):
+        raise InvalidInputError("expected a RunMemory, an AsyncRunMemory, or a shared() of either")
+    return Bridge(core, core._context.connection.runtime)

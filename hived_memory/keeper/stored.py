@@ -1,0 +1,58 @@
+"""An operator's view of one scope's blocks, through the classes that a Drone uses."""
+
+from hived_memory import mapping
+from hived_memory.clients.runtime import run_blocking
+from hived_memory.drone.artifacts import Artifacts, AsyncArtifacts
+from hived_memory.drone.context import Context
+from hived_memory.drone.kv import KV, AsyncKV
+from hived_memory.drone.log import AsyncLog, Log
+from hived_memory.drone.mailbox import inbox_of
+from hived_memory.errors import PermissionDeniedError
+from hived_memory.keeper import inventory
+from hived_memory.keeper.access import Clients, Progress
+from hived_memory.mapping import Scope
+from hived_memory.types import Entry
+
+OPS = (
+    *("kv.get", "kv.scan", "episodic.range"),
+    *("artifact.get", "artifact.stat", "artifact.list"),
+)
+
+
+class StoredMemory:
+    """What a Run or a shared scope holds beside its journals. It can only read."""
+
+    def __init__(
+        self, clients: Clients, scope: Scope, progress: Progress, *, is_guarded: bool
+    ) -> None:
+        self._clients = clients
+        self._progress = progress
+        self._context = _ReadOnly(
+            clients.connection, scope, clients.namespaces, is_guarded=is_guarded
+        )
+        self.kv = KV(AsyncKV(self._context))
+        self.artifacts = Artifacts(AsyncArtifacts(self._context))
+
+    def log(self, name: str) -> Log:
+        return Log(AsyncLog(self._context, self._context.scope.log_session(name)))
+
+    def log_names(self) -> list[str]:
+        return self._names(self._context.scope.log_prefix)
+
+    def mail(self, to: str, *, after: int = 0) -> list[Entry]:
+        """The messages for the Run with this uid."""
+        return run_blocking(inbox_of(self._context, to).read(after=after))
+
+    def recipients(self) -> list[str]:
+        """The uids of the Runs that have mail here."""
+        return self._names(self._context.scope.mailbox_prefix)
+
+    def _names(self, prefix: str) -> list[str]:
+        listing = inventory.log_sessions(self._clients, self._context.scope, self._progress)
+        sessions = [each for each in run_blocking(listing) if each.startswith(prefix)]
+        return sorted(mapping.unspell(session.removeprefix(prefix)) for session in sessions)
+
+
+class _ReadOnly(Context):
+    def check_writable(self) -> None:
+        raise PermissionDeniedError("an operator can only read here; write with a Run's grant")
