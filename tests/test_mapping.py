@@ -28,7 +28,6 @@ def scope_of(kind, name):
 def keys_of(scope, name):
     journal = JournalKeys(scope, "0123456789abcdef")
     fixed = [journal.head, journal.segment(1, 2), scope.transcript_session]
-    spellings = (scope.kv_key, scope.knowledge_id, scope.lease_key, scope.creation_tickets)
     sessions = [scope.log_session(name), scope.mailbox_session(name)]
     dedup = [mapping.dedup_key(session, name) for session in sessions]
     return fixed, [*(spell(name) for spell in spellings), *sessions, *dedup]

@@ -25,7 +25,7 @@ _GROUP_BYTES = 1024 * 1024
 _INLINE_BYTES = 256 * 1024
 
 
-class _Part(msgspec.Struct, array_like=True, frozen=True, gc=False):
+class _Part(msgspec.Struct, array_like=True, frozen=True, gc=False, tag_field="kind"):
     def __repr__(self) -> str:  # Parts hold payloads.
         return f"<{type(self).__name__}>"
 

@@ -22,7 +22,7 @@ _LENGTH_BYTES = 4
 _CHUNK_BYTES = 512 * 1024
 
 
-class _Record(msgspec.Struct, array_like=True, frozen=True, gc=False):
+class _Record(msgspec.Struct, array_like=True, frozen=True, gc=False, tag_field="kind"):
     def __repr__(self) -> str:  # Records hold payloads.
         return f"<{type(self).__name__}>"
 
