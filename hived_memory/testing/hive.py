@@ -16,7 +16,7 @@ from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
 from hived_memory import mapping
 from hived_memory.errors import InvalidInputError, UsageError
 from hived_memory.grant import Grant
-from hived_memory.keeper.issuer import Issuer
+from hived_memory.keeper.issuer import Issuer, signer_of
 from hived_memory.server.base import Server
 from hived_memory.server.config import Config
 from hived_memory.server.guard import Guard
@@ -105,7 +105,8 @@ class Hive:
                 ttl="15m",
                 clock=self.clock,
             )
-            self.issuer.require_isolation("test")  # Now, or its probe would count as a write.
+            # Now, or its probe would count as a write.
+            signer_of(self.issuer).require_isolation("test")
             self._running = running.pop_all()
         return self
 

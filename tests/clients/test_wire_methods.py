@@ -14,6 +14,7 @@ from hived_memory.clients.kv import KVClient
 from hived_memory.clients.lease import LeaseClient
 from hived_memory.clients.runtime import Threads, iterate_blocking, run_blocking
 from hived_memory.clients.semantic import SemanticClient
+from hived_memory.keeper.issuer import signer_of
 from hived_memory.testing import Hive
 
 PREFIX = "colony/notes/"
@@ -30,7 +31,7 @@ def other(hive):
     """Another mindD client of the same tenant, which knows nothing of stamps."""
     claims = {"tenant": "test", "namespaces": ["*"], "ops": ["*"]}
     connection = Connection(
-        hive.endpoint, Minted(lambda: hive.issuer.operator_token(claims)), Threads()
+        hive.endpoint, Minted(lambda: signer_of(hive.issuer).operator_token(claims)), Threads()
     )
     yield connection
     run_blocking(connection.close())

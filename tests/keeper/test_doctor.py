@@ -18,6 +18,7 @@ from hived_memory.clients.runtime import run_blocking
 from hived_memory.keeper.access import Clients
 from hived_memory.keeper.doctor import checks
 from hived_memory.keeper.doctor.checks import diagnose
+from hived_memory.keeper.issuer import signer_of
 from hived_memory.server import confinement
 from hived_memory.server.config import Config
 from hived_memory.server.guard import Guard
@@ -298,7 +299,7 @@ def test_it_erases_what_it_writes(guard):
 
         hive._server._chain = record
         assert examine(hive).ok
-        namespaces = hive.issuer.namespaces_of("any")
+        namespaces = signer_of(hive.issuer).namespaces_of("any")
         prefixes = {mapping.ALL_RUNS, *(prefix for each in written for prefix in each)}
         ops = [op for ops in mapping.READ_OPS.values() for op in ops]
         claims = mapping.operator_claims(
@@ -320,7 +321,9 @@ def test_it_erases_what_it_writes(guard):
                 *[each for each in await left.kv.scan("", values=False) if each.key not in before],
             ]
 
-        with Clients(hive.endpoint, lambda: hive.issuer.operator_token(claims), namespaces) as left:
+        with Clients(
+            hive.endpoint, lambda: signer_of(hive.issuer).operator_token(claims), namespaces
+        ) as left:
             # The Issuer and the guard have probed too, and their keys expire by themselves.
             before = {each.key for each in run_blocking(left.kv.scan("", values=False))}
             assert examine(hive).ok
