@@ -18,6 +18,7 @@ from hived_memory.types import Access, Author, Isolation, Run
 AUDIENCE = "hived-memory"
 ISSUERS: Mapping[Isolation, str] = {"run": "hived-keeper", "colony": "mindd"}
 DEFAULT_NAMESPACE = "hived"
+LOCAL_COLONY = "local"
 
 READ_OPS = {
     "kv": ("kv.get", "kv.scan"),

@@ -26,7 +26,8 @@ def scope_of(kind, name):
 
 
 def keys_of(scope, name):
-    journal = JournalKeys(scope, "0123456789abcdef")
+    journal = JournalKeys.of(scope, "", "0123456789abcdef", "0123456789abcdef")
+    spellings = (scope.kv_key, scope.knowledge_id, scope.lease_key)
     fixed = [journal.head, journal.segment(1, 2), scope.transcript_session]
     sessions = [scope.log_session(name), scope.mailbox_session(name)]
     dedup = [mapping.dedup_key(session, name) for session in sessions]

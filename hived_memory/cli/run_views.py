@@ -1,21 +1,26 @@
 """How the results of `hived-memory run` read on a terminal."""
 
+import sys
 from collections.abc import Sequence
 
 import click
 
 from hived_memory.cli.output import counted, print_table, size, text, time, value
+from hived_memory.drone.artifacts import ArtifactInfo
+from hived_memory.drone.kv import Item
 from hived_memory.journal.events import CALL, CALL_STARTED, CALL_UNSTORED
 from hived_memory.journal.reader import CheckpointInfo
 from hived_memory.keeper.difference import Change
 from hived_memory.keeper.inventory import JournalInfo, RunDetails, RunInfo
+from hived_memory.keeper.moving import Exported
 from hived_memory.keeper.purge import Purged
 from hived_memory.keeper.retention import Retained
-from hived_memory.types import Entry
+from hived_memory.types import Author, Entry
 
 _HOLDS = {
     "open": "Run {} is open: `hived-memory run close --missing-ok` it once it has ended",
     "unshipped": "Run {} has an outbox to ship: `hived-memory run close` it again",
+    "incomplete": "Run {} is incomplete: repeat its restore or fork, or purge it",
     "damaged": "Run {} has a damaged head: restore it, or `hived-memory run purge` it",
     "unreadable": "Run {} is stored in a newer format: upgrade hived-memory",
     "shared": "{} is shared: --shared erases its old events too",
@@ -23,19 +28,19 @@ _HOLDS = {
     "foreign": "other mindD clients have stored or erased events here: --foreign erases theirs too",
 }
 _HOLDS_SHOWN = 20
+_BRIEF = 60
 _CALLS = {CALL: " took {}", CALL_STARTED: " started", CALL_UNSTORED: " took {}, and is in doubt"}
 
 
-def runs(listed: Sequence[RunInfo], *, status: str | None) -> None:
+def runs(listed: Sequence[RunInfo], *, lack: str) -> None:
     if not listed:
-        lack = f"is {status}" if status else "has a journal or a kv key"
         click.echo(f"No Run in this Colony {lack}.", err=True)
         return
     print_table(
         ("UID", "AGENT", "STATUS", "ATTEMPT", "STEP", "EVENTS", "STATE", "UPDATED"),
         (
             (
-                *(run.uid, run.agent, run.status, run.attempt, run.step, run.events),
+                *(run.uid, run.agent, _status(run), run.attempt, run.step, run.events),
                 *(size(run.state_bytes), time(run.updated_at)),
             )
             for run in listed
@@ -48,7 +53,7 @@ def details(shown: RunDetails) -> None:
     facts = {
         "Run": run.uid,
         "Agent": run.agent,
-        "Status": run.status,
+        "Status": _status(run),
         "Updated": time(run.updated_at),
         "Step": f"{run.step} ({shown.ref})" if shown.ref else "0",
         "State": size(run.state_bytes),
@@ -75,7 +80,8 @@ def journals(listed: Sequence[JournalInfo]) -> None:
 
 
 def entry(event: Entry) -> None:
-    place = click.style(f"{event.seq:>5}  {time(event.time)}  step {event.step:<3}", dim=True)
+    where = f"step {event.step:<3}" if event.step is not None else _author(event.author)
+    place = click.style(f"{event.seq:>5}  {time(event.time)}  {where}", dim=True)
     label = click.style(text(event.type), bold=True)
     role = f" ({text(event.role)})" if event.role else ""
     payload = "" if event.payload is None else f"  {value(event.payload)}"
@@ -113,12 +119,70 @@ def changes(listed: Sequence[Change]) -> None:
             click.secho(f"~ {path}{label}: {before} -> {after}", fg="yellow")
 
 
+def names(listed: Sequence[str]) -> None:
+    for name in listed:
+        click.echo(text(name))
+
+
+def items(listed: Sequence[Item]) -> None:
+    print_table(
+        ("KEY", "VERSION", "AUTHOR", "EXPIRES", "VALUE"),
+        (
+            (
+                each.key,
+                each.version,
+                _author(each.author),
+                time(each.expires_at),
+                _brief(each.value),
+            )
+            for each in listed
+        ),
+    )
+
+
+def item(found: Item) -> None:
+    """A pipe gets bytes as they are, and a terminal never does."""
+    if isinstance(found.value, bytes) and not sys.stdout.isatty():
+        click.echo(found.value, nl=False)
+    else:
+        click.echo(value(found.value, indent=2))
+
+
+def artifacts(listed: Sequence[ArtifactInfo]) -> None:
+    print_table(
+        ("NAME", "SIZE", "TYPE", "AUTHOR", "CREATED"),
+        (
+            (
+                each.name,
+                size(each.size),
+                each.content_type,
+                _author(each.author),
+                time(each.created_at),
+            )
+            for each in listed
+        ),
+    )
+
+
+def exported(report: Exported) -> None:
+    held = (
+        counted(report.journals, "journal"),
+        counted(report.transcript_events, "transcript event"),
+        counted(report.kv_keys, "kv key"),
+        counted(report.log_events, "log event"),
+        counted(report.artifacts, "artifact"),
+    )
+    click.echo(f"Exported {', '.join(held)}.")
+    if report.has_knowledge:
+        click.echo("Left out: the Run's knowledge, which mindD cannot list. Add it again.")
+
+
 def summary(run: RunInfo) -> str:
     if run.status == "damaged":
         return f"Run {text(run.uid)} has a damaged head."
     agent = f" of {text(run.agent)}" if run.agent else ""
     reached = f"at step {run.step} with {counted(run.events, 'event')}"
-    return f"Run {text(run.uid)}{agent} is {run.status}, {reached}."
+    return f"Run {text(run.uid)}{agent} is {_status(run)}, {reached}."
 
 
 def purged(report: Purged, *, was_open: bool) -> None:
@@ -151,3 +215,16 @@ def retained(report: Retained, *, dry_run: bool) -> None:
         click.echo(f"  {_HOLDS[hold.kind].format(text(hold.name))}")
     if len(report.holds) > _HOLDS_SHOWN:
         click.echo(f"  and {len(report.holds) - _HOLDS_SHOWN:,} more, which --json lists")
+
+
+def _status(run: RunInfo) -> str:
+    return f"{run.status} ({text(run.outcome)})" if run.outcome else run.status
+
+
+def _author(author: Author | None) -> str:
+    return text(f"{author.agent}/{author.run}") if author else "-"
+
+
+def _brief(data: object) -> str:
+    shown = size(len(data)) if isinstance(data, bytes) else value(data)
+    return shown if len(shown) <= _BRIEF else f"{shown[: _BRIEF - 3]}..."

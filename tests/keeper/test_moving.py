@@ -1,0 +1,211 @@
+"""Fork, export and restore."""
+
+import random
+import stat
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
+from itertools import count
+
+import pytest
+
+from hived_memory import (
+    ConfigError,
+    DataLossError,
+    Event,
+    HivedMemoryError,
+    InvalidInputError,
+    Issuer,
+    NotFoundError,
+    Operator,
+    Run,
+    RunClosedError,
+    RunMemory,
+    local,
+)
+from hived_memory.testing import Hive
+from tests.journal.script import STATES, STEPS, take_steps, transcript_at
+
+REPORT = random.Random(0).randbytes(1_200_000)
+
+
+@pytest.fixture
+def hive():
+    with Hive("postgres", guard=True) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def laptop(tmp_path_factory):
+    """The operator of a file, whose Run has something of every kind."""
+    path = tmp_path_factory.mktemp("laptop") / "agent.db"
+    operator = Operator(Issuer(endpoint=f"sqlite:///{path}"))
+    with RunMemory(local(path, run="nightly", agent="scribe")) as memory:
+        take_steps(memory, [])
+        memory.transcript.append(
+            *(Event("e", n) for n in range(40)), Event("huge", "x" * 3_200_000)
+        )
+        memory.call("pay", memory.idempotency_key, "pay")
+        memory.journal("notes").resume()
+        memory.journal("notes").commit(date(2026, 1, 2), [Event("noted")])
+        memory.kv.put("plan", {"steps": 3}, ttl=3600)
+        memory.kv.put("k" * 2000, b"")
+        memory.log("tools é").append(Event("called", b"\xff", id="1"), Event("idless"))
+        memory.artifacts.put("out/report", REPORT, content_type="text/plain")
+        memory.artifacts.put("empty", b"")
+        memory.knowledge.add("Bees dance.")
+    operator.send("local", "nightly", {"approved": True})
+    return operator
+
+
+@pytest.fixture(scope="module")
+def export(laptop, tmp_path_factory):
+    path = tmp_path_factory.mktemp("exports") / "a run é.export"
+    exported = laptop.export("local", "nightly", path)
+    assert (exported.journals, exported.log_events, exported.has_knowledge) == (2, 3, True)
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    return path
+
+
+def contents(operator, colony, uid):
+    def entries(listed):
+        return [(e.step, e.time, e.type, e.id, e.payload, e.author, e.duration) for e in listed]
+
+    with operator.open(colony, uid) as stored:
+        return {
+            "checkpoints": operator.checkpoints(colony, uid),
+            "states": [operator.state(colony, uid, step).state for step in (1, 4, STEPS)],
+            "transcript": entries(operator.transcript(colony, uid)),
+            "notes": operator.state(colony, uid, journal="notes"),
+            "kv": [(i.key, i.value, i.author, bool(i.expires_at)) for i in stored.kv.list()],
+            "logs": {name: entries(stored.log(name).read()) for name in stored.log_names()},
+            "mail": entries(stored.mail(uid)),
+            "artifacts": [
+                (each.name, each.content_type, each.author, stored.artifacts.get(each.name))
+                for each in stored.artifacts.list()
+            ],
+        }
+
+
+@pytest.mark.parametrize("uid", ["nightly", "another uid"])
+def test_a_run_moves_from_a_laptop_into_a_cluster_and_goes_on(laptop, export, hive, uid):
+    cluster = Operator(hive.issuer)
+    assert cluster.restore("acme", export, uid=None if uid == "nightly" else uid).status == "open"
+    assert contents(cluster, "acme", uid) == contents(laptop, "local", "nightly")
+
+    with RunMemory(hive.grant(Run("acme", "scribe", uid))) as memory:
+        assert memory.resume().state == STATES[STEPS]
+        recorded = memory.call("pay", pytest.fail)
+        assert (recorded == memory.idempotency_key("pay")) == (uid == "nightly")
+        memory.log("tools é").append(Event("again", id="1"))
+        assert len(memory.log("tools é").read()) == 2
+        memory.commit([*STATES[STEPS], "on"], [Event("last")])
+        assert memory.checkpoints.load().state[-1] == "on"
+    with pytest.raises(InvalidInputError, match="exists already"):
+        cluster.restore("acme", export, uid=uid)
+
+
+@pytest.mark.parametrize("after", [False, True], ids=["before", "after"])
+def test_a_restore_that_dies_at_any_write_is_incomplete_until_it_is_repeated(laptop, export, after):
+    expected = contents(laptop, "local", "nightly")
+    with Hive() as hive:
+        operator = Operator(hive.issuer)
+        for write in count(1 + after, 3):
+            uid, fault = f"copy-{write}", hive.faults.die(write, after=after)
+            with suppress(HivedMemoryError):
+                operator.restore("test", export, uid=uid)
+            hive.faults.clear()
+            with suppress(NotFoundError):
+                if (status := operator.info("test", uid).status) == "open" and write > 2:
+                    assert not fault.struck.is_set() or after
+                    break
+                if status == "incomplete":
+                    with RunMemory(hive.grant(Run("test", "scribe", uid))) as memory:
+                        for read in (memory.resume, memory.transcript.read):
+                            with pytest.raises(DataLossError, match="incomplete"):
+                                read()
+            operator.restore("test", export, uid=uid)
+            assert contents(operator, "test", uid) == expected
+    assert write > 20
+
+
+def test_a_damaged_or_foreign_file_is_refused_before_anything_is_stored(export, hive, tmp_path):
+    operator, path, data = Operator(hive.issuer), tmp_path / "bad", export.read_bytes()
+    flipped = data[:-100] + bytes([data[-100] ^ 1]) + data[-99:]
+    for content, error, advice in (
+        (flipped, DataLossError, "damaged"),
+        (data[:-1], DataLossError, "cut short"),
+        (data[:21], DataLossError, "cut short"),
+        (data + b"\n", DataLossError, "damaged"),
+        (data[:20] + b"\x02" + data[21:], ConfigError, "upgrade"),
+        (b"", InvalidInputError, "not an export"),
+    ):
+        path.write_bytes(content)
+        with pytest.raises(error, match=advice):
+            operator.restore("acme", path)
+    with pytest.raises(ConfigError, match="cannot read"):
+        operator.restore("acme", tmp_path / "absent")
+    assert operator.runs("acme") == []
+
+
+def test_an_export_replaces_nothing_but_an_export(laptop, tmp_path):
+    (path := tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(InvalidInputError, match="not an export"):
+        laptop.export("local", "nightly", path)
+    with pytest.raises(ConfigError, match="cannot write"):
+        laptop.export("local", "nightly", tmp_path / "absent" / "run")
+    assert ([*tmp_path.iterdir()], path.read_text()) == ([path], "mine")
+
+
+def test_a_closed_run_stays_closed_and_as_short_as_retention_left_it(hive, tmp_path):
+    operator = Operator(hive.issuer)
+    with RunMemory(hive.grant()) as memory:
+        memory.resume()
+        memory.commit("done", [Event("e")])
+    operator.close("test", memory.run.uid, outcome="failed")
+    operator.retain("test", since=datetime.now(UTC) + timedelta(days=1))
+    operator.export("test", memory.run.uid, tmp_path / "run")
+
+    restored = operator.restore("test", tmp_path / "run", uid="copy")
+    assert (restored.status, restored.outcome, restored.events) == ("closed", "failed", 1)
+    with RunMemory(hive.grant(Run("test", "agent", "copy"))) as copy, pytest.raises(RunClosedError):
+        copy.resume()
+    operator.fork("test", "copy", "retry")
+    with RunMemory(hive.grant(Run("test", "agent", "retry"))) as retry:
+        assert (retry.resume().state, retry.transcript.read()) == ("done", [])
+
+
+@pytest.mark.parametrize("step", [1, 4, None])
+def test_a_fork_has_the_steps_up_to_its_own_and_then_diverges(hive, step):
+    operator, last = Operator(hive.issuer), step or STEPS
+    with RunMemory(hive.grant()) as source:
+        take_steps(source, [])
+        source.call("pay", str, "paid")
+        assert operator.fork("test", source.run.uid, "fork", step=step).step == last
+        source.commit("undisturbed")
+
+    with RunMemory(hive.grant(Run("test", "agent", "fork"))) as fork:
+        resumed = fork.resume()
+        assert (resumed.state, resumed.events) == (STATES[last], [])
+        assert fork.call("pay", str, "anew") == "anew"
+        fork.commit("diverged")
+        fork.flush()
+        assert [fork.checkpoints.load(n).state for n in (1, last + 1)] == [STATES[1], "diverged"]
+        assert [(e.payload, e.author.run) for e in fork.transcript.read()] == [
+            *((event.payload, source.run.uid) for event in transcript_at(last)),
+            ("anew", "fork"),
+        ]
+
+
+def test_a_fork_overwrites_nothing(hive):
+    operator = Operator(hive.issuer)
+    with RunMemory(hive.grant()) as source, RunMemory(hive.grant()) as other:
+        source.resume()
+        source.commit("one")
+        other.kv.put("only a key", b"x")
+    for uid in (source.run.uid, other.run.uid):
+        with pytest.raises(InvalidInputError, match="exists already"):
+            operator.fork("test", source.run.uid, uid)
+    for step in (0, 2, "no ref"):
+        with pytest.raises(NotFoundError):
+            operator.fork("test", source.run.uid, "fork", step=step)
+    assert len(operator.runs("test")) == 2
