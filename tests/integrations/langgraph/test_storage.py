@@ -12,7 +12,7 @@ from langgraph.types import Send
 from hived_memory import RunMemory
 from hived_memory.errors import ConfigError, DataLossError
 from hived_memory.integrations.langgraph import HivedSaver
-from tests.integrations.graphs import THREAD, chat, thread
+from tests.integrations.langgraph.graphs import THREAD, chat, thread
 from tests.support import prose, stored_keys
 
 GOLDEN = Path(__file__).parent / "golden" / "langgraph-1.msgpack"

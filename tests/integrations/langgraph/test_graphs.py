@@ -17,9 +17,18 @@ from langgraph.types import Command, Send, interrupt
 from hived_memory import AsyncRunMemory
 from hived_memory.errors import InvalidInputError, UsageError
 from hived_memory.integrations.langgraph import HivedSaver
-from tests.integrations.graphs import THREAD, DeltaNotes, Notes, chain, fork, job, note, thread
+from tests.integrations.langgraph.graphs import (
+    THREAD,
+    DeltaNotes,
+    Notes,
+    chain,
+    fork,
+    job,
+    note,
+    thread,
+)
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 def ask(_):
@@ -97,7 +106,7 @@ def test_time_travel_forks_a_thread_and_keeps_both_branches(next_saver, schema):
 
 def test_a_killed_graph_resumes_without_repeating_a_finished_node(hive, run, next_saver, tmp_path):
     ledger = tmp_path / "ledger"
-    command = [sys.executable, "-m", "tests.integrations.graphs", hive.endpoint, ledger]
+    command = [sys.executable, "-m", "tests.integrations.langgraph.graphs", hive.endpoint, ledger]
     drone = subprocess.run(command, input=hive.grant(run).token, text=True, cwd=ROOT)
     assert drone.returncode == -signal.SIGKILL
 

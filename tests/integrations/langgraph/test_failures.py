@@ -8,7 +8,7 @@ import pytest
 from hived_memory import AsyncRunMemory, RunMemory
 from hived_memory.errors import HivedMemoryError, StaleAttemptError, UnavailableError, UsageError
 from hived_memory.integrations.langgraph import HivedSaver
-from tests.integrations.graphs import THREAD, chain, note
+from tests.integrations.langgraph.graphs import THREAD, chain, note
 from tests.support import prose
 
 

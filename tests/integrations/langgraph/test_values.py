@@ -16,7 +16,7 @@ from langgraph.graph import MessagesState
 from langgraph.types import Send
 
 from hived_memory.errors import InvalidInputError
-from tests.integrations.graphs import THREAD, chain, chat
+from tests.integrations.langgraph.graphs import THREAD, chain, chat
 from tests.support import prose, stored_keys
 
 
