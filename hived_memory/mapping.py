@@ -59,6 +59,7 @@ COMMITTER_STAMP = "hived-committer"
 
 ALL_RUNS = "run/"
 ALL_SHARED = ("session/", "agent/", "colony/")
+ALL_FENCES = "hived-fence/"
 MAX_NAME_LENGTH = 65_536
 _MAX_SEGMENT = 128
 _HASHED = "~~"
@@ -266,10 +267,32 @@ class Scope(NamedTuple):
         starts = [_HASHED] if spelled.startswith(_HASHED) else [spelled, _HASHED]
         return [self.named_head_prefix + start for start in starts]
 
+    @property
+    def fence_prefix(self) -> str:
+        """What a guard keeps about this Run, out of every Run's reach."""
+        return ALL_FENCES + self.prefix
+
+    @property
+    def fence_record_prefix(self) -> str:
+        return f"{self.fence_prefix}record/"
+
+    def session_note_prefix(self, *, by_guard: bool) -> str:
+        """Where the Run's episodic sessions are noted, since mindD cannot list them."""
+        return f"{self.fence_prefix if by_guard else self.prefix}sessions/"
+
+    def session_note(self, session: str, *, by_guard: bool) -> str:
+        return self.session_note_prefix(by_guard=by_guard) + sha256(session.encode()).hexdigest()
+
 
 def dedup_key(session: str, event_id: str) -> str:
     """Dedup keys span the namespace, so each starts with its own session."""
     return f"{session}/{segment(event_id, 'an event id')}"
+
+
+def run_of(key: str) -> Scope | None:
+    """The Run whose private memory holds this key or session, if any does."""
+    match = re.match(r"run/[^/]+/", key)
+    return Scope(match[0]) if match else None
 
 
 def run_of_head(key: str) -> Scope | None:
