@@ -16,6 +16,11 @@ def name(path):
     return path.name
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=name)
 def test_a_pages_python_runs(page, hive, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
@@ -33,8 +38,11 @@ def test_a_pages_python_runs(page, hive, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
 def test_a_pages_links_exist(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", BLOCK.sub("", page.read_text()))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", BLOCK.sub("", page.read_text()))
+    for target, anchor in links:
+        path = page.parent / target if target else page
+        assert path.exists()
+        assert not anchor or anchor in anchors(path), f"{target}#{anchor}"
 
 
 def test_the_readme_lists_every_page():

@@ -31,8 +31,19 @@ def gather():
         memory.commit({"code": SECRET}, [Event("e", SECRET)])
         with pytest.raises(HivedMemoryError):
             memory.artifacts.get(SECRET)
+        memory.flush()
+        with RunMemory(hive.grant(Run("acme", "other", "other")), retry_for=0) as unlucky:
+            unlucky.resume()
+            fault = hive.faults.lose_reply(1, op="episodic.append")
+            unlucky.transcript.append(Event("e"))
+            fault.struck.wait()
+        measured = points.get_metrics_data()
+        notes = memory.journal("notes")
+        for _ in range(2):
+            notes.resume()
+            notes.call("ask", str, SECRET)
     exported = [json.loads(span.to_json()) for span in spans.get_finished_spans()]
-    print(json.dumps([exported, json.loads(points.get_metrics_data().to_json())]))
+    print(json.dumps([exported, json.loads(measured.to_json())]))
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +57,7 @@ def children(spans, parent):
 
 def test_spans_name_the_run_and_reach_the_server(gathered):
     spans = json.loads(gathered)[0]
-    named = {span["name"]: span for span in spans}
+    named = {span["name"]: span for span in reversed(spans)}
     run = {"hived.colony": "acme", "hived.agent": "agent", "hived.run": "uid", "hived.attempt": 1}
     assert named["hived_memory.grant"]["attributes"] == run
     assert named["hived_memory.resume"]["attributes"] == run | {"hived.step": 0}
@@ -69,10 +80,16 @@ def test_spans_name_the_run_and_reach_the_server(gathered):
     assert [span["kind"] for span in children(spans, look)] == ["SpanKind.SERVER"]
 
 
+def test_a_call_is_a_span_that_says_if_it_was_replayed(gathered):
+    calls = [span for span in json.loads(gathered)[0] if span["name"] == "hived_memory.call"]
+    assert [span["attributes"]["hived.call.replayed"] for span in calls] == [False, True]
+
+
 def test_metrics(gathered):
     (scope,) = json.loads(gathered)[1]["resource_metrics"][0]["scope_metrics"]
     points = {each["name"]: each["data"]["data_points"][0] for each in scope["metrics"]}
     assert points["hived.memory.retries"]["value"] == 1
+    assert points["hived.memory.outbox.failures"]["value"] == 1
     assert points["hived.memory.commit.duration"]["count"] == 1
     assert points["hived.memory.commit.size"]["sum"] > 2 * len(SECRET)
     depth = points["hived.memory.outbox.depth"]
