@@ -56,6 +56,12 @@ STATUS_STAMP = "hived-status"
 PURGE_STAMP = "hived-purge"
 COMMITTER_STAMP = "hived-committer"
 """The Run that committed an event, which another Run may ship."""
+SIZE_STAMP = "hived-size"
+DIGEST_STAMP = "hived-xxh128"
+TYPED_STAMP = "hived-typed"
+"""Those of a document's metadata values that are not strings, as a JSON object."""
+LIST_MARK = "hived-list"
+"""Stands under a metadata key in place of a list, whose items each get a `member_stamp`."""
 
 ALL_RUNS = "run/"
 ALL_SHARED = ("session/", "agent/", "colony/")
@@ -422,6 +428,12 @@ def name_of(stored: str, prefix: str, metadata: Mapping[str, str]) -> str:
         with suppress(ValueError):
             return urlsafe_b64decode(metadata[NAME_STAMP]).decode()
     return stored[len(prefix) :]
+
+
+def member_stamp(key: str, item: str) -> str:
+    """The metadata key that says that the list under `key` holds `item`."""
+    digest = sha256(f"{key}\0{item}".encode()).hexdigest()
+    return f"hived-has-{digest[:32]}"
 
 
 def author_of(metadata: Mapping[str, str]) -> Author | None:
