@@ -7,6 +7,8 @@ from google.protobuf.message import Message
 from hived_memory._wire import admin, artifact, episodic, kv, lease, semantic
 
 TOKEN_HEADER = "x-mindd-capability"
+WAIT_HEADER, WATCH_HEADER = "hived-wait", "hived-watch"
+"""They ask our servers to hold a Range until there is news: see `server/news.py`."""
 MAX_MESSAGE_BYTES = 4 * 1024 * 1024
 """The largest request that mindD takes, and the largest reply that its HTTP gateway passes on."""
 
