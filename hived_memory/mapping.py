@@ -63,6 +63,10 @@ TYPED_STAMP = "hived-typed"
 LIST_MARK = "hived-list"
 """Stands under a metadata key in place of a list, whose items each get a `member_stamp`."""
 
+AGENT_RUNS_JOURNAL = "agent-runs"
+"""The journal with the model replies and tool results of Pydantic AI's and OpenAI's agents."""
+OPENAI_SESSION_JOURNALS = "openai-session/"
+
 ALL_RUNS = "run/"
 ALL_SHARED = ("session/", "agent/", "colony/")
 ALL_FENCES = "hived-fence/"
