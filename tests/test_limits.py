@@ -4,7 +4,7 @@ import resource
 import subprocess
 import sys
 
-from hived_memory import Document, Event, LimitError, RunMemory
+from hived_memory import Event, LimitError, RunMemory
 from hived_memory.grant import Grant
 
 MIB = 2**20
@@ -32,7 +32,8 @@ def limits(memory):
         "cycle": (lambda n: memory.commit(family(n * 10_000)), 0),
         "kv value": (lambda n: memory.kv.put("k", bytes(n)), 3 * MIB),
         "log payload": (lambda n: log.append(Event("e", bytes(n))), 3 * MIB),
-        "document": (lambda n: knowledge.add_many([Document("x" * (3 * MIB - 300 + 300 * n))]), 0),
+        "text": (lambda n: knowledge.add("x" * n), 32 * 1024),
+        "document": (lambda n: knowledge.add("x" * (3 * MIB - 300 + 300 * n), vector=[1]), 0),
         "artifact name": (lambda n: memory.artifacts.put("x" * n, b""), 1024),
         "key": (lambda n: memory.kv.put("é" * n, b"v"), 65_536),
         "event id": (lambda n: log.append(Event("e", id="é" * n)), 1024),

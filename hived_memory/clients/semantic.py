@@ -1,11 +1,22 @@
 """mindD's Semantic service."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from hived_memory import rpcs
 from hived_memory._wire import semantic
+from hived_memory.clients import lanes
 from hived_memory.clients.connection import Connection
+from hived_memory.errors import LimitError
+
+_DEFAULT_LANE_DEPTH = 50
+_SLOWEST_EMBEDDER = 8 * 1024  # bytes per second; sets an upsert's deadline
+
+
+def embedded_bytes(record: semantic.Record) -> int:
+    """How much text mindD sends to its embedder for this record."""
+    return 0 if record.vector else len(record.content.encode())
 
 
 class SemanticClient(NamedTuple):
@@ -13,12 +24,49 @@ class SemanticClient(NamedTuple):
     namespace: str
 
     async def upsert(self, records: Sequence[semantic.Record]) -> list[int]:
-        """Store all of the records or none, and return their versions."""
+        """Store the records, and return their versions. A batch that is too large is halved."""
         request = semantic.UpsertRequest(namespace=self.namespace, records=records)
+        timeout = self.connection.timeout + sum(map(embedded_bytes, records)) // _SLOWEST_EMBEDDER
+        send = partial(self.connection.call_once, rpcs.SEMANTIC_UPSERT, request, timeout)
         # A repeat would duplicate a record without an id, and trip over its own if_version.
         repeatable = all(record.id and not record.HasField("if_version") for record in records)
-        reply = await self.connection.call(rpcs.SEMANTIC_UPSERT, request, repeatable=repeatable)
-        return list(reply.versions)
+        try:
+            return list((await self.connection.retrying(send, repeatable=repeatable)).versions)
+        except LimitError:
+            if not (half := len(records) // 2):
+                raise
+        return await self.upsert(records[:half]) + await self.upsert(records[half:])
+
+    async def ask(
+        self,
+        question: str,
+        *,
+        top_k: int,
+        filter: Mapping[str, str],
+        predicates: Sequence[semantic.FieldPredicate] = (),
+    ) -> list[semantic.Hit]:
+        """A hybrid search that finds a question's records on Postgres too.
+
+        There, other Runs' records can use up the dense lane, and the word lane wants every word.
+        So unless the two agree on a full result, the records with any word are ranked in.
+        """
+        search = partial(self.search, vector=(), top_k=top_k, filter=filter, predicates=predicates)
+        text = lanes.literal(question)
+        candidates = top_k if top_k > _DEFAULT_LANE_DEPTH else 0
+        hits = await search(text=text, mode=semantic.SEARCH_MODE_HYBRID, candidates=candidates)
+        if len(hits) == top_k and hits[0].score > lanes.BEST_OF_ONE_LANE:
+            return hits
+        if (wider := lanes.any_word(question)) in ("", text.lower()):
+            return hits
+        more = await search(text=wider, mode=semantic.SEARCH_MODE_SPARSE)
+        more_ids, ids = ([hit.record.id for hit in lane] for lane in (more, hits))
+        if more_ids in ([], ids):
+            return hits
+        scores = lanes.fused([more_ids, ids])
+        by_id = {hit.record.id: hit for hit in more + hits}
+        for id, hit in by_id.items():
+            hit.score = scores[id]
+        return sorted(by_id.values(), key=lambda hit: -hit.score)[:top_k]
 
     async def search(
         self,

@@ -3,41 +3,36 @@
 import math
 import uuid
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from decimal import Decimal
 from functools import partial
-from typing import Literal, TypeAlias, TypeVar
+from itertools import chain
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from hived_memory import mapping
 from hived_memory._wire import semantic as wire
+from hived_memory.clients import lanes
 from hived_memory.clients.runtime import Job
-from hived_memory.clients.semantic import SemanticClient
+from hived_memory.clients.semantic import SemanticClient, embedded_bytes
 from hived_memory.drone.blocking import Blocking, blocking
 from hived_memory.drone.context import Context
+from hived_memory.drone.metadata import Metadata, Test, Where, restored, stored, tests_of
 from hived_memory.errors import InvalidInputError, LimitError
 from hived_memory.types import Author
 
 T = TypeVar("T")
 
 MAX_RECORD_BYTES = 3 * 1024 * 1024
+MAX_TEXT_BYTES = 32 * 1024
+"""Of a query, or a document without a vector. Embedders stop at 8,192 tokens, of about 4 bytes."""
 MAX_HITS = 1000
-_RECORDS_PER_CALL = 128  # mindD hands a whole batch to its embedder in one request.
+# mindD hands a whole batch to its embedder, and OpenAI's takes 300,000 tokens at most.
+_RECORDS_PER_CALL = 128
+_TEXT_BYTES_PER_CALL = 256 * 1024
 _LARGEST_FLOAT32 = 3.4e38
+_MODES = ("dense", "sparse", "hybrid")
 
-_MODES = {
-    "dense": wire.SEARCH_MODE_DENSE,
-    "sparse": wire.SEARCH_MODE_SPARSE,
-    "hybrid": wire.SEARCH_MODE_HYBRID,
-}
-_NUMERIC_TESTS = {
-    ">": wire.PREDICATE_OP_GT,
-    ">=": wire.PREDICATE_OP_GTE,
-    "<": wire.PREDICATE_OP_LT,
-    "<=": wire.PREDICATE_OP_LTE,
-}
-
-Condition: TypeAlias = str | Sequence[str] | Mapping[str, str | float]
+_Search: TypeAlias = Callable[[Sequence[wire.FieldPredicate], int], Awaitable[list[wire.Hit]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +43,8 @@ class Document:
     _: KW_ONLY
     id: str | None = None
     """Adding an id again replaces its record. By default, a random one."""
-    metadata: Mapping[str, str] = field(default_factory=dict, repr=False)
+    metadata: Metadata = field(default_factory=dict, repr=False)
+    """Strings, numbers, booleans, None, and lists of those."""
     vector: Sequence[float] | None = field(default=None, repr=False)
     """By default mindD embeds the text."""
     supersedes: Sequence[str] = ()
@@ -62,7 +58,7 @@ class Hit:
     score: float
     """Higher is better. Comparable only within one search."""
     author: Author | None
-    metadata: dict[str, str] = field(repr=False)
+    metadata: dict[str, Any] = field(repr=False)
 
 
 class AsyncKnowledge:
@@ -81,7 +77,7 @@ class AsyncKnowledge:
         text: str,
         *,
         id: str | None = None,
-        metadata: Mapping[str, str] | None = None,
+        metadata: Metadata | None = None,
         vector: Sequence[float] | None = None,
         supersedes: Sequence[str] = (),
     ) -> str:
@@ -117,11 +113,12 @@ class AsyncKnowledge:
         vector: Sequence[float] | None = None,
         mode: Literal["dense", "sparse", "hybrid"] | None = None,
         top_k: int = 10,
-        where: Mapping[str, Condition] | None = None,
+        where: Where | None = None,
     ) -> list[Hit]:
         """The best matches, best first. Text is searched in hybrid mode, a vector in dense.
 
         `where` tests metadata: `{"lang": "en", "tag": ["a", "b"], "year": {">=": 2020}}`.
+        A stored list matches if one of its items does.
         """
         with self._about():
             mode = mode or ("hybrid" if vector is None else "dense")
@@ -133,15 +130,9 @@ class AsyncKnowledge:
                 raise InvalidInputError("search for a query, or in dense mode for a vector instead")
             if type(top_k) is not int or not 1 <= top_k <= MAX_HITS:
                 raise LimitError(f"top_k must be from 1 to {MAX_HITS:,}, not {top_k!r:.40}")
-            hits = await self._client.search(
-                text=mapping.check_text(query, "the query"),
-                vector=_check_vector(vector),
-                mode=_MODES[mode],
-                top_k=top_k,
-                filter={mapping.SCOPE_STAMP: self._scope.mark},
-                predicates=[test for item in (where or {}).items() for test in _predicates(*item)],
-                candidates=top_k if mode == "hybrid" and top_k > 50 else 0,
-            )
+            _check_embeddable(len(mapping.check_text(query, "the query").encode()), "the query")
+            search = partial(self._search, query, _check_vector(vector), mode)
+            hits = await _matching(search, list(tests_of(where or {})), top_k)
             # Without the guard a stamp can be forged, so the id has the last word.
             prefix = self._scope.knowledge_prefix
             return [_hit(hit, prefix) for hit in hits if hit.record.id.startswith(prefix)]
@@ -151,6 +142,26 @@ class AsyncKnowledge:
         with self._about(id):
             self._context.check_writable()
             return await self._write(partial(self._client.delete, self._scope.knowledge_id(id)))
+
+    async def _search(
+        self,
+        query: str,
+        vector: Sequence[float],
+        mode: str,
+        predicates: Sequence[wire.FieldPredicate],
+        top_k: int,
+    ) -> list[wire.Hit]:
+        own = {mapping.SCOPE_STAMP: self._scope.mark}
+        if mode == "hybrid":
+            return await self._client.ask(query, top_k=top_k, filter=own, predicates=predicates)
+        return await self._client.search(
+            text=query if mode == "dense" else lanes.literal(query),
+            vector=vector,
+            mode=wire.SEARCH_MODE_DENSE if mode == "dense" else wire.SEARCH_MODE_SPARSE,
+            top_k=top_k,
+            filter=own,
+            predicates=predicates,
+        )
 
     async def _write(self, job: Job[T]) -> T:
         """One lane for the scope, because a write can name many records."""
@@ -163,21 +174,20 @@ class AsyncKnowledge:
                 and document.vector is None
             ):
                 raise InvalidInputError("a document needs text or a vector")
-            for key, value in document.metadata.items():
-                _check_key(key)
-                mapping.check_text(value, f"the metadata value for {key[:40]!r}")
-            stored = self._scope.knowledge_id(id)
-            name = mapping.name_stamp(id, stored, self._scope.knowledge_prefix)
+            stored_id = self._scope.knowledge_id(id)
+            name = mapping.name_stamp(id, stored_id, self._scope.knowledge_prefix)
             replaced = document.supersedes
-            return wire.Record(
-                id=stored,
+            record = wire.Record(
+                id=stored_id,
                 content=document.text,
                 vector=_check_vector(document.vector),
-                metadata={**document.metadata, **self._context.stamps, **name},
+                metadata={**stored(document.metadata), **self._context.stamps, **name},
                 supersedes=map(
                     self._scope.knowledge_id, [replaced] if isinstance(replaced, str) else replaced
                 ),
             )
+            _check_embeddable(embedded_bytes(record), "a document's text")
+            return record
 
 
 class Knowledge(Blocking[AsyncKnowledge]):
@@ -189,52 +199,57 @@ class Knowledge(Blocking[AsyncKnowledge]):
     delete = blocking(AsyncKnowledge.delete)
 
 
+async def _matching(search: _Search, tests: list[Test], top_k: int) -> list[wire.Hit]:
+    """One search, unless lists that fail a test have taken the places of records that pass."""
+    depth = top_k
+    while True:
+        found = await search([test.predicate for test in tests], depth)
+        hits = [hit for hit in found if all(test.holds(hit.record.metadata) for test in tests)]
+        if len(hits) >= top_k or len(found) < depth:
+            return hits[:top_k]
+        for failed in tests:
+            is_cause = not all(failed.holds(hit.record.metadata) for hit in found)
+            if is_cause and (alternatives := failed.alternatives()) is not None:
+                others = [test for test in tests if test != failed]
+                more = [await _matching(search, [*others, each], top_k) for each in alternatives]
+                return _continued(hits, chain(*more), ceiling=found[-1].score)[:top_k]
+        if depth == MAX_HITS:
+            return hits
+        depth = min(depth * 10, MAX_HITS)
+
+
+def _continued(hits: list[wire.Hit], more: Iterable[wire.Hit], ceiling: float) -> list[wire.Hit]:
+    """`hits` and then the others, whose hybrid scores come from ranks in narrower searches."""
+    by_id = {hit.record.id: hit for hit in hits}
+    for hit in sorted(more, key=lambda hit: -hit.score):
+        if by_id.setdefault(hit.record.id, hit) is hit:
+            hit.score = min(hit.score, ceiling)
+    return list(by_id.values())
+
+
 def _batches(records: Iterable[wire.Record]) -> Iterator[list[wire.Record]]:
     batch: list[wire.Record] = []
-    room = MAX_RECORD_BYTES
+    room, text_room = MAX_RECORD_BYTES, _TEXT_BYTES_PER_CALL
     for record in records:
-        if (size := record.ByteSize()) > MAX_RECORD_BYTES:
+        size, text_size = record.ByteSize(), embedded_bytes(record)
+        if size > MAX_RECORD_BYTES:
             raise LimitError(
                 f"a document of {size:,} bytes is over the limit of {MAX_RECORD_BYTES:,}; split it"
             )
-        if size > room or len(batch) == _RECORDS_PER_CALL:
+        if size > room or text_size > text_room or len(batch) == _RECORDS_PER_CALL:
             yield batch
-            batch, room = [], MAX_RECORD_BYTES
+            batch, room, text_room = [], MAX_RECORD_BYTES, _TEXT_BYTES_PER_CALL
         batch.append(record)
-        room -= size
+        room, text_room = room - size, text_room - text_size
     if batch:
         yield batch
 
 
-def _predicates(key: str, condition: Condition) -> Iterator[wire.FieldPredicate]:
-    def test(op: wire.PredicateOp, *values: object) -> wire.FieldPredicate:
-        what = f"a value in where[{key[:40]!r}]"
-        texts = [mapping.check_text(value, what) for value in values]  # type: ignore[arg-type]
-        return wire.FieldPredicate(key=key, op=op, values=texts)
-
-    _check_key(key)
-    if isinstance(condition, Mapping):
-        for sign, value in condition.items():
-            if sign == "!=":
-                yield test(wire.PREDICATE_OP_NEQ, value)
-            elif sign in _NUMERIC_TESTS and isinstance(value, int | float) and math.isfinite(value):
-                yield test(_NUMERIC_TESTS[sign], f"{Decimal(str(+value)):f}")  # Never an exponent.
-            else:
-                raise InvalidInputError(
-                    f"where[{key[:40]!r}] takes '!=' with a string, or >, >=, <, <= with a number"
-                )
-    elif isinstance(condition, list | tuple | set | frozenset):
-        yield test(wire.PREDICATE_OP_IN, *condition)
-    else:
-        yield test(wire.PREDICATE_OP_EQ, condition)
-
-
-def _check_key(key: str) -> None:
-    if not mapping.check_text(key, "a metadata key") or key.lower().startswith(
-        mapping.STAMP_PREFIX
-    ):
-        raise InvalidInputError(
-            f"a metadata key cannot be empty or start with {mapping.STAMP_PREFIX!r}; rename it"
+def _check_embeddable(size: int, what: str) -> None:
+    if size > MAX_TEXT_BYTES:
+        raise LimitError(
+            f"{what} is {size:,} bytes, over the limit of {MAX_TEXT_BYTES:,} that an embedder can "
+            "take; split it into passages, or pass your own vector"
         )
 
 
@@ -258,5 +273,5 @@ def _hit(hit: wire.Hit, prefix: str) -> Hit:
         record.content,
         hit.score,
         mapping.author_of(metadata),
-        {key: value for key, value in metadata.items() if not key.startswith(mapping.STAMP_PREFIX)},
+        restored(metadata),
     )

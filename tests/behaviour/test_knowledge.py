@@ -28,13 +28,52 @@ def test_each_mode_finds_its_match(knowledge):
 
 def test_filters(knowledge):
     def found(**where):
-        return sorted(ids(knowledge.search("insects", where=where)))
+        return sorted(ids(knowledge.search("flowers and food", where=where)))
 
     assert found(lang="en") == ["ants"]
     assert found(lang=["en", "de"]) == found(year={">": 1946}) == ["ants", "wasps"]
     assert found(lang={"!=": "en"}) == ["wasps"]
     assert found(year={">=": 1946.0, "<": 1e20}, lang="de") == ["wasps"]
     assert found(lang="") == []
+
+
+def test_metadata_keeps_its_types_and_where_filters_on_them(memory):
+    given = {
+        "a": {"year": 1946, "draft": False, "tags": ["x", 7], "size": 1e-7, "by": None},
+        "b": {"year": 2001.0, "draft": True, "tags": "x", "big": 2**70},
+        "c": {"year": "1946", "draft": 1, "tags": []},
+    }
+    memory.knowledge.add_many(Document("note", id=id, metadata=given[id]) for id in given)
+    for hit in memory.knowledge.search("note"):
+        assert repr(sorted(hit.metadata.items())) == repr(sorted(given.pop(hit.id).items()))
+    assert not given
+
+    def found(**where):
+        return "".join(sorted(ids(memory.knowledge.search("note", where=where))))
+
+    assert found(year=1946) == found(year="1946") == found(year={"<": 2000}) == "ac"
+    assert found(year=2001) == found(draft=True) == found(big=2**70) == "b"
+    assert found(draft=False) == found(tags=7) == found(by=None) == found(size={">": 0}) == "a"
+    assert found(tags="x") == found(tags=["x", "y"]) == "ab"
+    assert (found(tags={"!=": "x"}), found(tags=[])) == ("c", "")
+
+
+def test_a_rare_item_of_a_list_is_found_behind_better_matches(memory):
+    common = [Document("bee bee", metadata={"tags": ["common"]}) for _ in range(25)]
+    rare = {"list": ["one", "other"], "text": "one", "second": ["two"]}
+    memory.knowledge.add_many(
+        common + [Document("bee and wasp", id=id, metadata={"tags": rare[id]}) for id in rare]
+    )
+    for condition in (["one", "two"], {"!=": "common"}):
+        hits = memory.knowledge.search("bee", top_k=3, where={"tags": condition})
+        assert sorted(ids(hits)) == sorted(rare)
+
+
+def test_a_query_has_no_operators(knowledge):
+    for query in ("-trails", '"trails', "ants -trails", "(trails)*"):
+        assert ids(knowledge.search(query, mode="sparse")) == ["ants"]
+    for query in ('"', "-", " ", "NEAR(", "or"):
+        assert knowledge.search(query, mode="sparse") == []
 
 
 def test_supersede_replace_and_delete(knowledge):
@@ -66,7 +105,9 @@ def test_bad_input_stores_nothing(memory):
         (Document(""), "text or a vector"),
         (Document("a\0"), "NUL"),
         (Document("a", metadata={"Hived-Run": "forged"}), "hived-"),
-        (Document("a", metadata={"year": 1946}), "must be a string"),
+        (Document("a", metadata={"year": {"from": 1946}}), "not dict"),
+        (Document("a", metadata={"size": [float("inf")]}), "not inf"),
+        (Document("a" * 40_000), "embedder can take; split it"),
         (Document("a", vector=[float("nan")]), "finite"),
     ]:
         with pytest.raises(InvalidInputError, match=cause):

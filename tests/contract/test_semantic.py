@@ -133,7 +133,7 @@ def test_dense_search_ranks_by_cosine(wire, near, driver):
 
 def test_the_fake_embedder_hashes_lower_case_text(wire, info):
     if info.embedder.provider != "fake":
-        pytest.skip("the namespace has a real embedder")
+        pytest.skip("the namespace has a real embedder, or none")
     wire.upsert(wire.record("a", f"Text {wire.name()}"))
     (hit,) = wire.search(f"TEXT {wire.name()}", include_vector=True)
     assert hit.score == pytest.approx(1, abs=1e-5)
@@ -152,8 +152,10 @@ def test_top_k_is_ten_by_default_and_ties_go_by_id(wire):
 def test_sparse_search_needs_any_word_but_on_postgres_all(wire, driver):
     texts = {"a": "Red fox", "b": "The fox is red, and quick!", "c": "quick hen", "d": "foxes"}
     wire.upsert(*(wire.record(name, text) for name, text in texts.items()))
-    assert sorted(wire.find("FOX")) == ["a", "b"]
-    if driver == "postgres":
+    assert sorted(wire.find("FOX")) == (["a", "b", "d"] if driver == "sqlite" else ["a", "b"])
+    if driver == "sqlite":
+        assert sorted(wire.find('"quick -fox')) == ["a", "b", "c", "d"]
+    elif driver == "postgres":
         assert wire.find("quick fox") == ["b"]
         assert wire.find('"red fox"') == wire.find("fox -quick") == ["a"]
         assert sorted(wire.find("red quick or hen")) == ["b", "c"]
@@ -162,7 +164,9 @@ def test_sparse_search_needs_any_word_but_on_postgres_all(wire, driver):
         assert [(hit.record.id[-1], hit.score) for hit in hits] == [("b", 2), ("a", 1), ("c", 1)]
 
 
-def test_hybrid_search_adds_reciprocal_ranks(wire):
+def test_hybrid_search_adds_reciprocal_ranks(wire, driver):
+    if driver == "sqlite":
+        pytest.skip("the default stub has no embedder, and so one lane")
     text = f"otter {wire.scope.mark[-16:]}"
     wire.upsert(wire.record("a", text), wire.record("b", "heron"))
     hits = wire.search(text, mode=HYBRID)

@@ -49,7 +49,8 @@ def test_the_golden_sample_opens(stubs, golden):
     assert wire.append(dedup_key=wire.name("s/1")) == old
     assert wire.append().cursor == 3
     assert wire.find("fox") == ["note"]
-    assert wire.search("the quick fox")[0].score == pytest.approx(1)
+    assert wire(rpcs.SEMANTIC_DELETE, id=wire.name("note"), hard=True).existed
+    assert wire.find("fox") == []
     assert wire.download("report") == b"a report\n"
     assert wire(rpcs.LEASE_INSPECT, key=wire.name("lock")).held
 
@@ -105,10 +106,12 @@ def test_two_stubs_can_share_a_file(stubs, golden):
 
 
 def test_stored_vectors_fix_the_dimensions(stubs, golden):
-    embedder = {"provider": "fake", "dimensions": 3}
-    with pytest.raises(ConfigError, match=r"set embedder\.dimensions to 8"):
-        stubs.start(data=golden, extras={"semantic": {"embedder": embedder}})
-    assert stubs.start(data=golden).find("fox") == ["note"]
+    three = {"semantic": {"embedder": {"provider": "fake", "dimensions": 3}}}
+    wire = stubs.start(data=golden, extras=three)
+    wire.upsert(wire.record("own", vector=[1, 2, 3]))
+    with pytest.raises(ConfigError, match=r"set embedder\.dimensions to 3"):
+        stubs.start(data=golden)
+    assert stubs.start(data=golden, extras=three).find("fox") == ["note"]
 
 
 def test_a_damaged_artifact_file_is_an_error_and_not_a_short_read(stubs, golden):

@@ -200,9 +200,9 @@ def test_scope_predicates_select_by_stamp(stubs):
     assert (find("EQ", "a"), find("EQ", "c")) == ([], ["a", "c"])
 
 
-def test_a_real_embedder_is_replaced_by_the_fake_one_with_a_warning(stubs, caplog):
+def test_as_mindd_a_real_embedder_is_replaced_by_the_fake_one_with_a_warning(stubs, caplog):
     embedder = {"provider": "ollama", "model": "any", "dimensions": 4}
-    wire = stubs.start(extras={"semantic": {"embedder": embedder}})
+    wire = stubs.start("memory", extras={"semantic": {"embedder": embedder}})
     assert "embeds with 'fake' in place of 'ollama'" in caplog.text
     wire.upsert(wire.record("a", "Hello"))
     (hit,) = wire.search("hello", include_vector=True)

@@ -6,6 +6,7 @@ import pytest
 
 from hived_memory import rpcs
 from hived_memory.mapping import SCOPE_STAMP
+from tests.contract.wire import DIMENSIONS
 
 SCOPED = {"filter": {SCOPE_STAMP: "run/r"}}
 
@@ -31,7 +32,7 @@ def plan_of(stubs, monkeypatch, profile):
         return [
             row[-1]
             for statement in statements
-            if statement.startswith("SELECT")
+            if statement.lstrip().startswith("SELECT")
             for row in database.execute(f"EXPLAIN QUERY PLAN {statement}")
         ]
 
@@ -40,11 +41,12 @@ def plan_of(stubs, monkeypatch, profile):
 
 # Not as Postgres, whose dense search picks candidates from every tenant before it filters.
 @pytest.mark.parametrize("profile", [None, "memory"])
-def test_a_search_in_a_scope_uses_the_index(plan_of):
-    for mode in ("DENSE", "SPARSE", "HYBRID"):
-        plan = plan_of(rpcs.SEMANTIC_SEARCH, query_text="a", mode=f"SEARCH_MODE_{mode}", **SCOPED)
+def test_a_search_in_a_scope_uses_an_index(plan_of):
+    queries = [{"query_text": "a", "mode": f"SEARCH_MODE_{mode}"} for mode in ("DENSE", "HYBRID")]
+    for query in (*queries, {"query_vector": [1] * DIMENSIONS}):
+        plan = plan_of(rpcs.SEMANTIC_SEARCH, **query, **SCOPED)
         assert plan
-        assert all("(space=? AND scope=?)" in step for step in plan), plan
+        assert all("(space=? AND scope=?" in step for step in plan if " records " in step), plan
 
 
 # Confinement turns a listing into a range of ids. As mindD, the stub has only the filter.

@@ -106,5 +106,6 @@ def _internal(call: Call, error: Exception) -> StatusError:
 def _embedder(namespace: Namespace) -> admin.EmbedderInfo | None:
     if namespace.block != "semantic":
         return None
-    model, dimensions = namespace.model, namespace.dimensions
-    return admin.EmbedderInfo(provider="fake", model=model, dimensions=dimensions)
+    embedder = namespace.embedder
+    provider, model = (embedder.provider, embedder.model) if embedder else ("none", "")
+    return admin.EmbedderInfo(provider=provider, model=model, dimensions=namespace.dimensions)

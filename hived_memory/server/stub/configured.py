@@ -57,12 +57,14 @@ def _namespaces(config: Config, as_mindd: bool) -> list[Namespace]:
         namespace = Namespace(declared.block, declared.name, backend.name)
         if as_mindd:
             namespace = namespace._replace(
-                driver=backend.driver, options=backend.options, access=declared.access
+                driver=backend.driver,
+                options=backend.options,
+                access=declared.access,
+                embedder=declared.embedder,
             )
         if embedder := declared.embedder:
-            model = embedder.model if embedder.provider == "fake" else ""
-            namespace = namespace._replace(dimensions=embedder.dimensions, model=model)
-        if embedder and embedder.provider != "fake":
+            namespace = namespace._replace(dimensions=embedder.dimensions)
+        if as_mindd and embedder and embedder.provider != "fake":
             logger.warning(
                 "semantic/%s: the stub embeds with 'fake' in place of %r, so dense search finds "
                 "only equal texts; search by words, or send your own vectors",

@@ -1,8 +1,11 @@
 """The data file's tables, and the steps from each format to the next."""
 
 import sqlite3
+from typing import Any
 
+from hived_memory._wire import semantic
 from hived_memory.errors import ConfigError
+from hived_memory.server.stub.terms import indexed_terms, tagged
 
 _APPLICATION_ID = int.from_bytes(b"hivM")
 FOREIGN = "it is not a hived-memory data file; name a new file, or one that hived-memory made"
@@ -57,19 +60,57 @@ CREATE TABLE leases (
 );
 """
 
-
-def _to_format_1(connection: sqlite3.Connection) -> None:
-    connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-    for statement in _FIRST_TABLES.split(";"):  # `executescript` would end the transaction.
-        connection.execute(statement)
-
-
-def _to_format_2(connection: sqlite3.Connection) -> None:
-    connection.execute("""CREATE TABLE attempts (
+_SECOND_TABLES = """
+CREATE TABLE attempts (
     colony TEXT NOT NULL, run TEXT NOT NULL,
     attempt INTEGER NOT NULL, -- the last that `local()` gave out
     PRIMARY KEY (colony, run)
-) WITHOUT ROWID""")
+) WITHOUT ROWID;
+
+DROP INDEX records_by_scope;
+ALTER TABLE records RENAME TO old_records;
+CREATE TABLE records (
+    number INTEGER PRIMARY KEY, -- its rowid in record_terms
+    space TEXT NOT NULL, id TEXT NOT NULL, scope TEXT, version INTEGER NOT NULL,
+    created_at INTEGER NOT NULL, valid_from INTEGER NOT NULL, valid_to INTEGER, deleted_at INTEGER,
+    dimensions INTEGER, -- of the vector that was sent with it, if one was
+    metadata TEXT NOT NULL, -- JSON
+    direction BLOB NOT NULL, -- the vector at unit length, in little-endian float32
+    terms TEXT NOT NULL, -- the content's terms, each after a space
+    record BLOB NOT NULL, -- Record, as it was sent
+    UNIQUE (space, id)
+);
+CREATE INDEX records_by_scope ON records (space, scope, dimensions);
+CREATE VIRTUAL TABLE record_terms USING fts5 (terms, content = '', tokenize = 'porter ascii');
+"""
+
+
+def _run(connection: sqlite3.Connection, script: str) -> None:
+    for statement in script.split(";"):  # `executescript` would end the transaction.
+        connection.execute(statement)
+
+
+def _to_format_1(connection: sqlite3.Connection) -> None:
+    connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+    _run(connection, _FIRST_TABLES)
+
+
+def _to_format_2(connection: sqlite3.Connection) -> None:
+    def converted(row: tuple[Any, ...]) -> tuple[Any, ...]:
+        *head, metadata, direction, _, stored = row
+        record = semantic.Record.FromString(stored)
+        terms = indexed_terms(record.content)
+        return *head, len(record.vector) or None, metadata, direction, terms, stored
+
+    _run(connection, _SECOND_TABLES)
+    old = connection.execute("SELECT rowid, * FROM old_records")
+    connection.executemany(f"INSERT INTO records VALUES (?{', ?' * 13})", map(converted, old))
+    connection.execute("DROP TABLE old_records")
+    new = connection.execute("SELECT number, space, scope, terms FROM records")
+    connection.executemany(
+        "INSERT INTO record_terms (rowid, terms) VALUES (?, ?)",
+        ((number, tagged(*rest)) for number, *rest in new),
+    )
 
 
 _STEPS = (_to_format_1, _to_format_2)

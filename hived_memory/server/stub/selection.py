@@ -37,7 +37,8 @@ class Selection:
 
     def __init__(self, space: str) -> None:
         self.space = space
-        self._index = ""
+        self.scopes: Collection[str] | None = None
+        """If set, no record outside these is selected."""
         self._clauses = ["space = ?"]
         self._arguments: list[str | int] = [space]
         self._tests: list[Callable[[Mapping[str, str]], bool]] = []
@@ -51,7 +52,7 @@ class Selection:
 
     def where_in(self, key: str, values: Collection[str]) -> None:
         if key == SCOPE_STAMP:
-            self._index = "INDEXED BY records_by_scope"
+            self.scopes = values if self.scopes is None else {*values} & {*self.scopes}
             self.where(f"scope IN ({','.join('?' * len(values))})", *values)
         else:
             self.where_metadata(lambda metadata: metadata.get(key) in values)
@@ -73,15 +74,35 @@ class Selection:
 
     def rows(self, db: Database, column: str) -> Iterator[tuple[str, Any]]:
         """Each selected record's id and one more column. Only inside a transaction."""
-        source = f"FROM records {self._index} WHERE {' AND '.join(self._clauses)}"
-        if not self._tests:
-            yield from db.rows(f"SELECT id, {column} {source}", self._arguments)
-            return
-        query = f"SELECT id, {column}, metadata {source}"
+        index = "" if self.scopes is None else "INDEXED BY records_by_scope"
+        metadata = "metadata" if self._tests else "NULL"
+        query = f"SELECT id, {column}, {metadata} FROM records {index} WHERE {self._sql}"
         for id, wanted, encoded in db.rows(query, self._arguments):
-            metadata = _decode_metadata(encoded)
-            if all(test(metadata) for test in self._tests):
+            if self._passes(encoded):
                 yield id, wanted
+
+    def id_of(self, db: Database, number: int) -> str | None:
+        """The id of the record with this number, if it is selected."""
+        query = f"SELECT id, metadata FROM records NOT INDEXED WHERE number = ? AND {self._sql}"
+        row = db.execute(query, (number, *self._arguments)).fetchone()
+        return row[0] if row and self._passes(row[1]) else None
+
+    def each_scope(self, db: Database) -> list[str | None]:
+        """The scopes that a selected record can be in. None stands for having no scope."""
+        if self.scopes is not None:
+            return list(self.scopes)
+        query = "SELECT DISTINCT scope FROM records WHERE space = ?"
+        return [scope for (scope,) in db.rows(query, (self.space,))]
+
+    @property
+    def _sql(self) -> str:
+        return " AND ".join(self._clauses)
+
+    def _passes(self, encoded_metadata: str) -> bool:
+        if not self._tests:
+            return True
+        metadata = _decode_metadata(encoded_metadata)
+        return all(test(metadata) for test in self._tests)
 
 
 def _check(predicate: semantic.FieldPredicate) -> None:

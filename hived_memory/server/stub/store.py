@@ -31,13 +31,14 @@ class Namespace(NamedTuple):
     name: str
     backend: str = "stub"
     driver: str = "sqlite"
-    dimensions: int = 64
-    model: str = ""
-    """The semantic block's embedder."""
+    dimensions: int = 0
+    """The size of the semantic block's vectors. With 0, each scope has a size of its own."""
     options: Mapping[str, Any] = MappingProxyType({})
     """The backend's `options` in the config, for the quirks."""
     access: Any = None
     """The namespace's `access` section, likewise."""
+    embedder: Any = None
+    """And its `embedder` section."""
 
 
 class Store:

@@ -1,7 +1,8 @@
 """mindD's memory driver."""
 
 import heapq
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from hived_memory._wire import artifact, episodic, kv, semantic
 from hived_memory.server.call import Call
@@ -9,12 +10,13 @@ from hived_memory.server.stub import ranking
 from hived_memory.server.stub.episodic import Episodic
 from hived_memory.server.stub.kv import Kv
 from hived_memory.server.stub.lease import Leases
+from hived_memory.server.stub.quirks.embedding import MinddSemantic
 from hived_memory.server.stub.quirks.files import MinddArtifacts
 from hived_memory.server.stub.selection import Selection
-from hived_memory.server.stub.semantic import Semantic
 from hived_memory.server.stub.store import DriverError, unmet
 from hived_memory.server.stub.times import SECOND, set_instant
 
+_WORD = re.compile(r"[^\W_]+")
 _TAIL_BUFFER = 256
 _DEFAULT_HALF_LIFE = 3600
 
@@ -96,7 +98,7 @@ class MemoryEpisodic(Episodic):
             yield event
 
 
-class MemorySemantic(Semantic):
+class MemorySemantic(MinddSemantic):
     def upsert(self, space: str, request: semantic.UpsertRequest) -> semantic.UpsertResponse:
         """Versions are judged before the batch starts, and a replaced record counts as new."""
         self.check_records(request)
@@ -118,6 +120,11 @@ class MemorySemantic(Semantic):
     def vector_of(self, record: semantic.Record) -> Sequence[float]:
         vector = super().vector_of(record)
         return ranking.unit(vector) or vector
+
+    def word_scorer(self, text: str) -> Callable[[str], float]:
+        """The number of distinct words in common."""
+        query = frozenset(_WORD.findall(text.lower()))
+        return lambda content: len(query.intersection(_WORD.findall(content.lower())))
 
     def matching(self, space: str, filter: Mapping[str, str]) -> Selection:
         """An empty value also matches a record without the key."""

@@ -2,6 +2,7 @@
 
 import glob
 import math
+import os
 import re
 import time
 import zlib
@@ -22,9 +23,10 @@ from hived_memory.server.stub import ranking
 from hived_memory.server.stub.episodic import Episodic
 from hived_memory.server.stub.kv import Kv
 from hived_memory.server.stub.lease import Leases
+from hived_memory.server.stub.quirks import websearch
+from hived_memory.server.stub.quirks.embedding import MinddSemantic
 from hived_memory.server.stub.ranking import Ranking
 from hived_memory.server.stub.selection import Selection
-from hived_memory.server.stub.semantic import Semantic
 from hived_memory.server.stub.store import IN_ANY_TENANT, MAX_INTEGER, DriverError, Store
 
 _RACE_SECONDS = 0.01
@@ -32,13 +34,14 @@ _RACE_SECONDS = 0.01
 _MAX_INDEX_ENTRY = 2704
 _INDEX_ENTRY_OVERHEAD = 16
 _INDEX_PICKS = 40
+_ITERATIVE_PICKS = 20_000
 _MAX_INDEXED_DIMENSIONS = 2000
 
 _LIKE_SYNTAX = re.compile(r"[_%\\]")
 _LIKE_TOKEN = re.compile(r"\\?.", re.DOTALL)
 _LIKE_WILDCARDS = {"%": "*", "_": "?"}
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
-_SEARCH_TERM = re.compile(r'(-?)("[^"]*"?|[^\s"]+)')
+_ITERATIVE_SCAN = re.compile(r"hnsw\.iterative_scan(=|%3D)(strict|relaxed)_order")
 
 
 class _OnPostgres(Store):
@@ -159,7 +162,13 @@ class PostgresEpisodic(_OnPostgres, Episodic):
         return super().expire(space, request)
 
 
-class PostgresSemantic(_OnPostgres, Semantic):
+class PostgresSemantic(_OnPostgres, MinddSemantic):
+    def start(self) -> None:
+        super().start()
+        options = self.namespace.options
+        dsn = options.get("dsn") or os.environ.get(str(options.get("dsn_env")), "")
+        self._picks = _ITERATIVE_PICKS if _ITERATIVE_SCAN.search(str(dsn)) else _INDEX_PICKS
+
     def space(self, tenant: str | None) -> str:
         """Names that give the same table name share their records."""
         name = self.namespace.name
@@ -195,35 +204,20 @@ class PostgresSemantic(_OnPostgres, Semantic):
         _check_limit(max(request.top_k, request.rerank_candidate_k))
         return super().search(space, request)
 
-    def dense(self, selection: Selection, vector: Sequence[float], count: int) -> Ranking:
+    def nearest(self, selection: Selection, vector: Sequence[float], count: int) -> Ranking:
         """The index picks its rows from the whole table. Conditions, tenant too, come after."""
         if self.dimensions > _MAX_INDEXED_DIMENSIONS:
-            return super().dense(selection, vector, count)
+            return super().nearest(selection, vector, count)
         cosine = ranking.cosine_with(vector)
         query = f"SELECT id, space, direction FROM records WHERE {IN_ANY_TENANT}"
         table = self.db.rows(query, {"name": self.space(None)})
         scored = ((f"{id}\0{space}", cosine(direction)) for id, space, direction in table)
-        picked = dict(ranking.best(scored, _INDEX_PICKS))
-        hits = super().dense(selection, vector, count)
+        picked = dict(ranking.best(scored, self._picks))
+        hits = super().nearest(selection, vector, count)
         return [(id, score) for id, score in hits if f"{id}\0{selection.space}" in picked]
 
     def word_scorer(self, text: str) -> Callable[[str], float]:
-        """Web search syntax: every word is required, and quotes, `or` and `-` are operators."""
-        choices: list[list[tuple[str, bool]]] = [[]]
-        for minus, term in _SEARCH_TERM.findall(text):
-            if term.lower() == "or" and not minus and choices[-1]:
-                choices.append([])
-            elif not (phrase := ranking.words_of(term)).isspace():
-                choices[-1].append((phrase, not minus))
-
-        def score(words: str) -> float:
-            for choice in filter(None, choices):
-                if all((phrase in words) == is_wanted for phrase, is_wanted in choice):
-                    # Small, and rising with the number of occurrences, as `ts_rank` is.
-                    return 0.1 - 0.1 / (2 + sum(words.count(phrase) for phrase, _ in choice))
-            return 0
-
-        return score
+        return websearch.scorer(text)
 
     def expiring(self, space: str, filter: Mapping[str, str]) -> Selection:
         """An empty filter selects only the records that have no metadata."""
