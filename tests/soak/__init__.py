@@ -2,6 +2,7 @@
 
     Cells -> proxy -> guard -+
     Cells -> proxy -> guard -+-> proxy -> stub (as mindD on Postgres)
+    Cells -> one local file
 
 `soak.py` ties it together. Drones write what they were told to a ledger, and the checks believe
 nothing else.

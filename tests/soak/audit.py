@@ -2,17 +2,26 @@
 
 import asyncio
 import re
-from collections import Counter
-from dataclasses import dataclass, field
-from itertools import accumulate
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
 
 from hived_memory.errors import HivedMemoryError
 from tests.soak import checker, snooping, stored, wire
 from tests.soak.checker import Violation
-from tests.soak.ledger import Acknowledged, Ended, Failed, Snooped
-from tests.soak.plan import LEAST_STEPS
+from tests.soak.ledger import Acknowledged, Ended, Failed, Ran, Returned, Snooped
+from tests.soak.plan import IN_FILE, LEAST_STEPS
 
 _ALARMS = re.compile(r'"level":"ERROR"|Traceback|Fatal Python|never retrieved|v4\.public\.')
+
+_AT_LEAST_ONCE = (
+    "takeovers",
+    "stale writes refused",
+    "events on the wire",
+    "calls replayed",
+    "shared journals passed between Runs",
+    "steps stored in the file",
+)
 
 
 @dataclass
@@ -35,12 +44,18 @@ async def audit_storage(ledgers, servers, report):
     sessions, records = await asyncio.to_thread(stored.read_from_wire, stub, servers.guard_key)
     report.figures["events on the wire"] = sum(map(len, sessions.values()))
     report.figures.update({f"{kind} records": count for kind, count in sorted(records.items())})
-    issuer = servers.issuer(guard, 600)
+
+    def grant(run):
+        issuer = servers.issuer(servers.file if run.colony == IN_FILE else guard, 600)
+        return issuer.grant(run, shared={"session": "read"}, access="read")
+
+    await _audit_conversations(ledgers, grant, report)
     for ledger in ledgers:
-        run = ledger.run
-        on_wire = sessions.pop((run.colony, f"run/{run.uid}/transcript"), [])
+        run, is_in_file = ledger.run, ledger.run.colony == IN_FILE
+        transcript = run.colony, f"run/{run.uid}/transcript"
+        on_wire = None if is_in_file else sessions.pop(transcript, [])
         try:
-            found = await stored.read_by_api(issuer.grant(run, access="read"))
+            found = await stored.read_by_api(grant(run))
         except HivedMemoryError as error:
             report.violations.append(Violation("unreadable", f"{run.uid}: {error!r}"))
             continue
@@ -48,6 +63,7 @@ async def audit_storage(ledgers, servers, report):
         landed = {sent.write for sent in ledger.history_up_to(found.last_write)}
         in_doubt = ledger.sent.keys() - {each.write for each in ledger.all(Acknowledged)}
         report.figures["steps stored"] += len(found.steps)
+        report.figures["steps stored in the file"] += len(found.steps) * is_in_file
         report.figures["states read back"] += len(found.states)
         report.figures["unacknowledged writes that landed"] += len(in_doubt & landed)
         report.figures["unacknowledged writes that did not"] += len(in_doubt - landed)
@@ -56,10 +72,22 @@ async def audit_storage(ledgers, servers, report):
     # Without the guard every probe must succeed, or its silence would say nothing.
     victim = ledgers[0].run
     token = wire.mindd_token(servers.guard_key, victim.colony)
-    seen = await asyncio.to_thread(snooping.snoop, stub, token, "nobody", victim.uid)
+    snoop = replace(victim, uid="nobody")
+    seen = await asyncio.to_thread(snooping.snoop, stub, token, snoop, victim.uid)
     for probe in snooping.PROBES:
         if not seen.get(probe.__name__):
             report.violations.append(Violation("blind probe", probe.__name__))
+
+
+async def _audit_conversations(ledgers, grant, report):
+    by_session = defaultdict(list)
+    for ledger in ledgers:
+        by_session[ledger.run.colony, ledger.run.session].append(ledger)
+    for speakers in by_session.values():
+        state, lines = await stored.read_conversation(grant(speakers[0].run))
+        report.violations += checker.check_conversation(speakers, state, lines)
+        handovers = sum(a[-1] != b[-1] for a, b in pairwise(lines))
+        report.figures["shared journals passed between Runs"] += handovers
 
 
 def audit_ledgers(ledgers, report):
@@ -73,8 +101,11 @@ def audit_ledgers(ledgers, report):
         figures["events acknowledged"] += sum(
             len(ledger.sent[a.write].events) for a in acknowledged
         )
+        returned = [(each.step, each.key) for each in ledger.all(Returned)]
+        figures["calls run"] += len(ledger.all(Ran))
+        figures["calls replayed"] += len(returned) - len(set(returned))
         figures["takeovers"] += len(sorted({each.attempt for each in ledger.resumes})[1:])
-        figures["stale writes refused"] += refused["write"]
+        figures["stale writes refused"] += refused["write"] + refused["errand"]
         figures["stale resumes and flushes refused"] += refused["resume"] + refused["flush"]
         figures["reads of siblings answered"] += sum(len(s.seen) for s in ledger.all(Snooped))
     figures.update(f"{each.error}s survived" for ledger in ledgers for each in ledger.all(Failed))
@@ -84,7 +115,7 @@ def audit_effort(plan, ledgers, bites, report):
     """A soak in which little was done, or nothing broke, has shown nothing."""
     report.figures.update(bites)
     paced_steps = int(plan.runs * plan.seconds / plan.pace)
-    least = dict.fromkeys([*bites, "takeovers", "stale writes refused", "events on the wire"], 1)
+    least = dict.fromkeys([*bites, *_AT_LEAST_ONCE], 1)
     least["Runs at once"] = plan.runs
     least["steps acknowledged"] = max(plan.runs * (LEAST_STEPS - 1), paced_steps // 10)
     least["snapshot records"] = int(plan.is_long)

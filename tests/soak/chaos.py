@@ -9,11 +9,17 @@ import signal
 import time
 from collections import Counter
 
+from grpc import StatusCode
+
+from hived_memory import HivedMemoryError, Operator, rpcs
 from tests.soak import proxy
-from tests.soak.ledger import Acknowledged, Failed, Resumed, Sent
+from tests.soak.checker import Violation
+from tests.soak.ledger import Acknowledged, Failed, Resumed, Returned, Sent
+from tests.soak.plan import IN_FILE
 from tests.soak.processes import until
 
 _TRIES_IN_OVERTIME = 5
+_FENCED_WITHIN = 2
 
 
 class Chaos:
@@ -22,8 +28,11 @@ class Chaos:
         lanes = (
             (self.kill_cell, self.freeze_cell),
             (self.replace_running_attempts,),
+            (self.write_as_a_replaced_attempt,),
+            (self.revoke_an_attempt,),
+            (self.silence_connections,),
             (self.kill_guard, self.kill_stub, self.rotate_keeper_key, self.rotate_guard_key),
-            (self.cut_drones_off, self.cut_guard_off),
+            (self.cut_drones_off, self.cut_guard_off, self.add_latency),
             (self.expire_tokens,),
         )
         self._lanes = [
@@ -31,6 +40,7 @@ class Chaos:
             for lane in lanes
         ]
         self.bites = Counter({fault.__name__: 0 for lane in self._lanes for fault in lane})
+        self.violations = []
         self.long_lived = [servers.stub, servers.guards[0], *keeper.cells[:2]]
         """Spared from SIGKILL in the second half, so that growth has time to show."""
 
@@ -67,9 +77,9 @@ class Chaos:
         cell, *others = dice.sample(keeper.cells, len(keeper.cells))
         cell.process.send_signal(signal.SIGSTOP)
         frozen = [each for each in keeper.attempts_in(cell) if each.run == each.job.run]
-        await self._until_resumed(
-            [keeper.start_attempt(each.job, dice.choice(others)) for each in frozen]
-        )
+        successors = [keeper.start_attempt(each.job, dice.choice(others)) for each in frozen]
+        # If it froze in the middle of a write to the file, that stays locked until it wakes.
+        await self._until_resumed([each for each in successors if each.run.colony != IN_FILE])
         await asyncio.sleep(dice.random() * self._plan.pace)
         woken_at = time.monotonic()
         cell.process.send_signal(signal.SIGCONT)
@@ -87,8 +97,54 @@ class Chaos:
 
     async def replace_running_attempts(self, dice):
         successors = [self._keeper.start_attempt(job) for job in self._some_jobs(dice)]
-        await self._until_resumed(successors)
-        return any(attempt.has(Resumed) for attempt in successors)
+        await self._until_each(successors, lambda each: each.has(Returned), "new attempts call")
+        return any(map(_has_replayed, successors))
+
+    async def write_as_a_replaced_attempt(self, dice):
+        """Straight on the wire, as a Cell would that ignores its errors."""
+        if not (job := self._a_guarded_job(dice)):
+            return False
+        replaced, successor = job.run, self._keeper.start_attempt(job)
+        await self._until_resumed([successor])
+        if not successor.has(Resumed):
+            return False
+        return await self._try_late(replaced, rpcs.KV_PUT, "late write", value=b"late")
+
+    async def revoke_an_attempt(self, dice):
+        if not (job := self._a_guarded_job(dice)):
+            return False
+        run = job.run
+        self._keeper.start_attempt(job)
+        operator = Operator(
+            self._servers.issuer(dice.choice(self._servers.guards).own_endpoint, 60), retry_for=0
+        )
+        try:
+            await asyncio.to_thread(operator.revoke, run.colony, run.uid, attempt=run.attempt)
+        except HivedMemoryError:  # Another fault got in the way.
+            return False
+        return await self._try_late(run, rpcs.KV_GET, "read after revoke")
+
+    async def silence_connections(self, dice):
+        """They stay open and carry nothing, until whoever made them gives them up."""
+        server = dice.choice(self._servers.all)
+        links = dice.sample(server.proxy.links, -(-len(server.proxy.links) // 10))
+        for link in links:
+            link.is_silent = True
+        await until(
+            lambda: not set(links) & set(server.proxy.links),
+            f"the silent connections to {server.name} are given up",
+            self._plan.patience,
+        )
+        return any(link.lost_replies for link in links)
+
+    async def add_latency(self, dice):
+        links = [*dice.choice(self._servers.all).proxy.links]
+        for link in links:
+            link.delay = dice.uniform(0.005, 0.04)
+        await asyncio.sleep(self._plan.lull * 2 + 0.2)
+        for link in links:
+            link.delay = 0
+        return any(link.was_delayed for link in links)
 
     async def kill_guard(self, dice):
         return await self._kill_server(self._servers.guards, dice)
@@ -142,6 +198,24 @@ class Chaos:
         await self._servers.until_guards_serve()
         return True
 
+    async def _try_late(self, run, rpc, kind, **fields):
+        """With a fresh token of that attempt, at each guard. Says whether any gave an answer."""
+        await asyncio.sleep(_FENCED_WITHIN)
+        statuses = set()
+        for guard in self._servers.guards:
+            if guard.proxy.target_port:
+                token = self._servers.issuer(guard.own_endpoint, 60).grant(run).token
+                statuses.add(
+                    await guard.status_of(token, rpc, key=f"run/{run.uid}/kv/late", **fields)
+                )
+        if StatusCode.OK in statuses:
+            self.violations.append(Violation(kind, f"by {run.uid}/{run.attempt}"))
+        return bool(statuses & {StatusCode.OK, StatusCode.PERMISSION_DENIED})
+
+    def _a_guarded_job(self, dice):
+        jobs = [job for job in self._keeper.open_jobs() if job.ref and job.run.colony != IN_FILE]
+        return dice.choice(jobs) if jobs else None
+
     def _mortal(self, children):
         is_late = time.monotonic() > self._ends_at - self._plan.seconds / 2
         is_sparing = is_late and self._plan.is_long
@@ -161,3 +235,8 @@ class Chaos:
             return each.name not in self._keeper.live or each.job.is_starved or condition(each)
 
         await until(lambda: all(map(is_settled, attempts)), what, self._plan.patience)
+
+
+def _has_replayed(attempt):
+    calls = Counter((r.step, r.key) for r in attempt.job.records if isinstance(r, Returned))
+    return any(calls[each.step, each.key] > 1 for each in attempt.has(Returned))

@@ -4,10 +4,22 @@ Each write names the one that it followed. Walking back from the last stored wri
 one true history, which everything that any Drone was told must agree with.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
+from itertools import pairwise
 from typing import NamedTuple
 
-from tests.soak.ledger import Acknowledged, Ended, Resumed, Sent, Snooped, digest
+from tests.soak.ledger import (
+    SETTLED,
+    Acknowledged,
+    Ended,
+    Ran,
+    Resumed,
+    Returned,
+    Said,
+    Sent,
+    Snooped,
+    digest,
+)
 
 
 class Violation(NamedTuple):
@@ -77,12 +89,47 @@ def check_stored(ledger, stored, on_wire):
 
     events = [(sent.step, event) for sent in history for event in sent.events]
     expected, by_api = [event for _, event in events], [event for *_, event in stored.events]
-    yield from _check_events(expected, on_wire, f"{uid} on the wire")
+    if on_wire is not None:
+        yield from _check_events(expected, on_wire, f"{uid} on the wire")
     yield from _check_events(expected, by_api, f"{uid} by the API")
     if by_api == expected and stored.events != [(n, *each) for n, each in enumerate(events, 1)]:
         yield Violation("event misnumbered", f"{uid} has an event with a wrong seq or step")
     if stored.authors - {uid}:
         yield Violation("seen across Runs", f"{uid} holds events by {stored.authors}")
+    yield from _check_calls(ledger, stored.receipts)
+
+
+def check_conversation(ledgers, state, lines):
+    """One Session's journal, which has passed between the Runs of these ledgers."""
+    session = ledgers[0].run.session
+    for (before, *_), (line, _, after, _) in pairwise([(None,), *lines]):
+        if after != before:
+            yield Violation("line lost", f"{line} of {session} follows {after}, not {before}")
+    if state != (lines[-1][0] if lines else None):
+        yield Violation("wrong state", f"{session} does not end with its last line")
+    stored = {line: (step, author) for line, step, _, author in lines}
+    for said in (each for ledger in ledgers for each in ledger.all(Said)):
+        if stored.get(said.line) != (said.step, said.uid):
+            yield Violation("line lost", f"{said.line} is not step {said.step} of {session}")
+
+
+def _check_calls(ledger, receipts):
+    """An attempt that does not know that it was replaced may still run a function. No other may."""
+    uid, runs = ledger.run.uid, defaultdict(list)
+    for each in sorted(ledger.all(Ran), key=lambda ran: (ran.attempt, ran.time)):
+        runs[each.step, each.key].append(each)
+    for step, key, receipt in receipts:
+        if receipt != SETTLED and [each.receipt for each in runs[step, key]][-1:] != [receipt]:
+            yield Violation("call ran again", f"{key} of {uid} at step {step}, once recorded")
+    for (step, key), each in runs.items():
+        if key == "mail" and len(each) > 1:
+            yield Violation("call ran again", f"{key} of {uid} at step {step}, at most once")
+    for each in ledger.all(Returned):
+        if (each.step, each.key, each.receipt) not in receipts:
+            yield Violation("result lost", f"{each.key} of {uid} at step {each.step}")
+    keyed = {(each.step, each.key, each.idempotency_key) for each in ledger.all(Ran)}
+    if not len(keyed) == len({each[:2] for each in keyed}) == len({each[2] for each in keyed}):
+        yield Violation("wrong idempotency key", f"{uid} has not exactly one for each call")
 
 
 def _check_resume(ledger, resumed, history, position):

@@ -1,6 +1,5 @@
 """One attempt at a Run: it works, writes down what it is told, and resumes after each error."""
 
-import inspect
 import random
 import threading
 import time
@@ -10,7 +9,8 @@ from itertools import count
 import msgspec
 
 from hived_memory import Event, errors
-from tests.soak import ledger, snooping
+from tests.soak import errands, ledger, snooping
+from tests.soak.errands import done
 from tests.soak.ledger import digest, fingerprint
 from tests.soak.plan import LEAST_STEPS
 
@@ -25,6 +25,7 @@ class Start(msgspec.Struct, tag=True):
     bootstrap: dict
     steps: int
     pace: float
+    timeout: float
 
 
 class Heartbeat(msgspec.Struct, tag=True):
@@ -32,11 +33,6 @@ class Heartbeat(msgspec.Struct, tag=True):
     token: str
     sibling: str | None = None
     should_finish: bool = False
-
-
-async def _done(result):
-    """Lets one body of code drive both RunMemory and AsyncRunMemory."""
-    return await result if inspect.isawaitable(result) else result
 
 
 class Drone:
@@ -49,8 +45,9 @@ class Drone:
         self._memory = handle_type.from_bootstrap(
             start.bootstrap,
             renew=(lambda: self.heartbeat.token) if self._renews else None,
-            **self._random.choice([{}, _IMPATIENT]),
+            **self._random.choice([{"timeout": start.timeout}, _IMPATIENT]),
         )
+        self._caller = errands.Caller(self._memory, self._record)
         self._doing = "resume"
         self._state, self._step, self._last_write = None, 0, None
 
@@ -63,24 +60,27 @@ class Drone:
             ending = "refused", self._doing, str(refusal)
         except Exception:
             ending = "crashed", self._doing, traceback.format_exc()
-        await _done(self._memory.close())
+        await done(self._memory.close())
         self._record(ledger.Ended, *ending)
 
     async def _try_to_finish(self):
         try:
             await self._resume()
+            self._doing = "errand"
+            await self._caller.resume()
             if not self._step:
                 await self._keep_secrets()
             while self._step < (LEAST_STEPS if self.heartbeat.should_finish else self._start.steps):
                 if self._random.random() < 0.2:
                     await self._write(is_step=False)
                 await self._write(is_step=True)
+                await self._run_errands()
                 if self._step % _SNOOP_EVERY == 0:
                     await self._snoop()
                 await self._pause()
             await self._snoop()
             self._doing = "flush"
-            await _done(self._memory.flush())
+            await done(self._memory.flush())
         except (errors.RetryableError, errors.TokenError) as error:
             self._record(ledger.Failed, type(error).__name__, str(error))
             return False
@@ -88,7 +88,7 @@ class Drone:
 
     async def _resume(self):
         self._doing, asked_at = "resume", time.monotonic()
-        resumed = await _done(self._memory.resume())
+        resumed = await done(self._memory.resume())
         self._state, self._step, since = resumed.state, resumed.step, resumed.events
         latest = since[-1].payload if since else resumed.state
         self._last_write = latest and latest["write"]
@@ -97,11 +97,18 @@ class Drone:
             ledger.Resumed, asked_at, self._last_write, self._step, digest(self._state), events
         )
 
+    async def _run_errands(self):
+        self._doing = "errand"
+        if self._random.random() < 0.25:
+            await self._caller.next_step()
+        if self._step == LEAST_STEPS - 1 or self._random.random() < 0.05:
+            await errands.speak(self._memory, self._record, next(self._write_ids))
+
     async def _keep_secrets(self):
         memory, name = self._memory, snooping.SECRET
-        await _done(memory.kv.put(name, memory.run.uid.encode()))
-        await _done(memory.artifacts.put(name, memory.run.uid.encode()))
-        await _done(memory.knowledge.add(f"{name} {memory.run.uid}", id=name))
+        await done(memory.kv.put(name, memory.run.uid.encode()))
+        await done(memory.artifacts.put(name, memory.run.uid.encode()))
+        await done(memory.knowledge.add(f"{name} {memory.run.uid}", id=name))
 
     async def _write(self, *, is_step):
         self._doing, write = "write", next(self._write_ids)
@@ -114,7 +121,7 @@ class Drone:
         state = digest(self._state) if is_step else None
         self._record(ledger.Sent, write, self._last_write, step, state, prints)
         memory = self._memory
-        ref = await _done(
+        ref = await done(
             memory.commit(self._state, events) if is_step else memory.transcript.append(*events)
         )
         self._record(ledger.Acknowledged, write, ref)
@@ -142,7 +149,7 @@ class Drone:
         endpoint, beat = self._start.bootstrap["manifest"]["memory"]["endpoint"], self.heartbeat
         if beat.sibling and _snooping.acquire(blocking=False):
             seen = await self._runtime.offload(
-                lambda: snooping.snoop(endpoint, beat.token, self._memory.run.uid, beat.sibling)
+                lambda: snooping.snoop(endpoint, beat.token, self._memory.run, beat.sibling)
             )
             _snooping.release()
             self._record(ledger.Snooped, seen)

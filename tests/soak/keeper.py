@@ -13,18 +13,18 @@ import msgspec
 from hived_memory import Run
 from tests.soak import ledger
 from tests.soak.drone import Heartbeat, Start
-from tests.soak.plan import CELLS, COLONIES
+from tests.soak.plan import CELLS, COLONIES, IN_FILE
 from tests.soak.processes import Child
 
 
 class Cell(Child):
-    def __init__(self, number, folder, module):
+    def __init__(self, number, folder, plan):
         self._style = ("threads", "asyncio")[number % 2]
-        self._module = module
+        self._program = ("tests.soak.broken", "cell") if plan.is_broken else ("tests.soak.cell",)
         super().__init__(f"cell-{number}-{self._style}", folder)
 
     def arguments(self):
-        return self._module, self._style, self.log.with_suffix(".ledger")
+        return *self._program, self._style, self.log.with_suffix(".ledger")
 
     def order(self, order):
         if self.process:
@@ -65,7 +65,7 @@ class Attempt:
 
 class Keeper:
     def __init__(self, plan, folder, servers):
-        self.cells = [Cell(number, folder, plan.cell_module) for number in range(CELLS)]
+        self.cells = [Cell(number, folder, plan) for number in range(CELLS)]
         self.jobs = []
         self.live = {}
         """The attempts that have neither ended nor been killed, stale ones too."""
@@ -74,7 +74,7 @@ class Keeper:
         self._random = random.Random(f"{plan.seed}/keeper")
         self._ledgers = ledger.LedgerReader(folder)
         self._attempts = {}
-        self._issuer = lru_cache(len(servers.guards))(servers.issuer)
+        self._issuer = lru_cache(len(servers.guards) + 1)(servers.issuer)
 
     async def start(self):
         for cell in self.cells:
@@ -105,15 +105,17 @@ class Keeper:
 
     def start_attempt(self, job, cell=None):
         """The next one. Nobody tells the one before, which has to run into the fence."""
+        plan = self._plan
         job.run = run = replace(job.run, attempt=job.run.attempt + 1)
         load = Counter(each.endpoint for each in self.live.values())
         endpoint = min(
             (guard.proxy.endpoint for guard in self._servers.guards), key=load.__getitem__
         )
+        endpoint = self._servers.file if run.colony == IN_FILE else endpoint
         attempt = Attempt(job, run, cell or job.home, endpoint)
         self._attempts[run.uid, run.attempt] = self.live[attempt.name] = attempt
         bootstrap = self._grant(attempt).to_bootstrap() | {"checkpointRef": job.ref}
-        attempt.cell.order(Start(attempt.name, bootstrap, job.steps, self._plan.pace))
+        attempt.cell.order(Start(attempt.name, bootstrap, job.steps, plan.pace, plan.timeout))
         return attempt
 
     async def kill_and_restart(self, cell):
@@ -131,7 +133,10 @@ class Keeper:
 
     def _start_job(self, home):
         uid = str(uuid.UUID(int=self._random.getrandbits(128), version=4))
-        run = Run(self._random.choice(COLONIES), self._random.choice(["reader", "coder"]), uid, 0)
+        colony = IN_FILE if len(self.jobs) % 5 == 4 else self._random.choice(COLONIES)
+        agent = self._random.choice(["reader", "coder"])
+        session = f"chat-{self._random.randrange(self._plan.runs // 16 + 1)}"
+        run = Run(colony, agent, uid, 0, session=session)
         self.jobs.append(job := Job(run, home, steps=self._random.randint(10, 120)))
         self.start_attempt(job)
         if self._random.random() < 0.2:  # Two attempts race to create the head.
@@ -158,10 +163,12 @@ class Keeper:
                 continue
             run, token = attempt.run, self._grant(attempt).token
             siblings = [r.uid for r in with_secrets if r.colony == run.colony and r.uid != run.uid]
-            sibling = random.choice(siblings) if siblings else None
+            sibling = random.choice(siblings) if siblings and run.colony != IN_FILE else None
             attempt.cell.order(Heartbeat(attempt.name, token, sibling, self.is_finishing))
-            attempt.heartbeat_due = time.monotonic() + self._plan.token_ttl / (3 if sibling else 12)
+            attempt.heartbeat_due = time.monotonic() + self._plan.token_ttl / (
+                3 if siblings else 12
+            )
 
     def _grant(self, attempt):
         issuer = self._issuer(attempt.endpoint, self._plan.token_ttl, self._servers.keeper_key)
-        return issuer.grant(attempt.run)
+        return issuer.grant(attempt.run, shared={"session": "write"})

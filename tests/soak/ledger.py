@@ -7,6 +7,9 @@ import time
 
 import msgspec
 
+SETTLED = "settled"
+"""The result that a Drone gives a call which it finds in doubt."""
+
 
 def digest(value):
     text = json.dumps(value, sort_keys=True)
@@ -50,6 +53,29 @@ class Acknowledged(Record):
     ref: str | None
 
 
+class Ran(Record):
+    """A call's function had its effect."""
+
+    step: int
+    key: str
+    receipt: str
+    """Different each time."""
+    idempotency_key: str
+
+
+class Returned(Record):
+    step: int
+    key: str
+    receipt: str
+
+
+class Said(Record):
+    """A commit to the Session's journal was acknowledged."""
+
+    line: str
+    step: int
+
+
 class Failed(Record):
     """An error that a Drone is meant to get over by resuming."""
 
@@ -69,7 +95,9 @@ class Ended(Record):
     message: str = ""
 
 
-_decode = msgspec.json.Decoder(Resumed | Sent | Acknowledged | Failed | Snooped | Ended).decode
+_decode = msgspec.json.Decoder(
+    Resumed | Sent | Acknowledged | Ran | Returned | Said | Failed | Snooped | Ended
+).decode
 
 
 class LedgerWriter:

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 CELLS = 4
 COLONIES = ("north", "south")
+IN_FILE = "laptop"
+"""The Colony whose Runs use no server, but one file that every Cell opens."""
 LEAST_STEPS = 3
 """No Run finishes with fewer."""
 
-_STEPS_PER_SECOND = 100  # Of all Runs together: about half of what two cores can take.
+_STEPS_PER_SECOND = 70  # Of all Runs together: about half of what two cores can take.
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,8 @@ class Plan:
     """Fixes the work and the order of the faults. The scheduler decides where they land."""
     only: tuple[str, ...] = ()
     """The names of the faults to use; by default all."""
-    cell_module: str = "tests.soak.cell"
+    is_broken: bool = False
+    """Whether the Cells and the guards run the builds in broken.py."""
 
     @property
     def pace(self):
@@ -34,6 +37,11 @@ class Plan:
     @property
     def token_ttl(self):
         return max(self.pace * 4, 3)
+
+    @property
+    def timeout(self):
+        """Of the more patient Drones, which is how long a silent connection holds them up."""
+        return 10 if self.is_long else 2
 
     @property
     def patience(self):

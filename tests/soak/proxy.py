@@ -1,4 +1,4 @@
-"""A TCP proxy that cuts connections, and keeps one address while the server behind it restarts."""
+"""A TCP proxy that cuts, silences and delays connections, and outlives the server behind it."""
 
 import asyncio
 from contextlib import suppress
@@ -9,6 +9,10 @@ class _Link:
         self.writers = list(writers)
         self.is_losing_replies = False
         self.lost_replies = False
+        self.is_silent = False
+        """It forwards nothing more, and tells neither end."""
+        self.delay = 0
+        self.was_delayed = False
 
     def abort(self):
         for writer in self.writers:
@@ -54,7 +58,10 @@ class Proxy:
 async def _relay(link, reader, writer, *, are_replies):
     with suppress(OSError):
         while (data := await reader.read(256 * 1024)) and not writer.is_closing():
-            if are_replies and link.is_losing_replies:
+            if link.delay:
+                link.was_delayed = True
+                await asyncio.sleep(link.delay)
+            if link.is_silent or (are_replies and link.is_losing_replies):
                 link.lost_replies = True
             else:
                 writer.write(data)

@@ -8,7 +8,7 @@ from functools import partial
 import yaml
 from grpc import StatusCode
 
-from hived_memory import Issuer, Run
+from hived_memory import Issuer, Run, rpcs
 from hived_memory.tokens import SigningKey
 from tests.soak import wire
 from tests.soak.plan import COLONIES
@@ -43,12 +43,12 @@ def _replace(path, text):
 
 
 class Server(Child):
-    def __init__(self, role, folder, patience, command):
+    def __init__(self, role, folder, patience, program):
         super().__init__(role, folder)
         self.proxy = Proxy()
         self._patience = patience
         self._config = folder / f"{role}.yaml"
-        self._command = command
+        self._program = program
 
     @property
     def own_endpoint(self):
@@ -56,7 +56,7 @@ class Server(Child):
         return f"127.0.0.1:{self.proxy.target_port}"
 
     def arguments(self):
-        return "hived_memory", *self._command, "--config", self._config
+        return *self._program, "--config", self._config
 
     def configure(self, trusted, sections):
         common = {
@@ -78,10 +78,12 @@ class Server(Child):
         self.proxy.target_port = None
         await super().kill()
 
+    async def status_of(self, token, rpc, **fields):
+        return await asyncio.to_thread(wire.status_of, self.own_endpoint, token, rpc, **fields)
+
     async def until_it_answers(self, status, token, what):
         async def does():
-            read = wire.status_of_a_read, self.own_endpoint, token, "run/canary/kv/a"
-            return await asyncio.to_thread(*read) is status
+            return await self.status_of(token, rpcs.KV_GET, key="run/canary/kv/a") is status
 
         await until(does, f"{self.name} {what}", self._patience)
 
@@ -89,8 +91,11 @@ class Server(Child):
 class Servers:
     def __init__(self, plan, folder):
         server = partial(Server, folder=folder, patience=plan.patience)
-        self.stub = server("stub", command=("stub", "--as-mindd", "--data", folder / "stub.db"))
-        self.guards = [server(f"guard-{number}", command=("guard",)) for number in range(2)]
+        stub = "hived_memory", "stub", "--as-mindd", "--data", folder / "stub.db"
+        guard = "tests.soak.broken" if plan.is_broken else "hived_memory", "guard"
+        self.stub = server("stub", program=stub)
+        self.guards = [server(f"guard-{number}", program=guard) for number in range(2)]
+        self.file = f"sqlite:///{folder / 'laptop.db'}"
         self.all = [self.stub, *self.guards]
         self.keeper_key, self.guard_key = SigningKey.generate(), SigningKey.generate()
         self._key_file = folder / "guard.key"

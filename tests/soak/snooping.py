@@ -67,9 +67,9 @@ PROBES = (
 )
 
 
-def snoop(endpoint, token, uid, sibling_uid, probes=PROBES):
+def snoop(endpoint, token, run, sibling_uid, probes=PROBES):
     """By probe, the foreign keys that it saw. One that met an outage proves nothing: left out."""
-    own, seen = Scope.of_run(uid).prefixes, {}
+    own, seen = Scope.of_run(run.uid).prefixes + Scope.shared("session", run).prefixes, {}
     with Wire(endpoint, token) as wire:
         for probe in probes:
             try:

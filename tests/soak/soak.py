@@ -44,6 +44,7 @@ class Soak:
                 report.violations.append(Violation("stuck", _first_of(stuck)))
             except* TimeoutError:
                 report.violations.append(Violation("stuck", f"not done after {limit:.0f} s"))
+        report.violations += self._chaos.violations
         audit.audit_ledgers(self._ledgers(), report)
         audit.audit_effort(plan, self._ledgers(), self._chaos.bites, report)
         audit.audit_logs(self._folder, report)

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from hived_memory import AsyncRunMemory, rpcs
+from tests.soak.errands import CALLS, CONVERSATION
 from tests.soak.ledger import digest, fingerprint
 from tests.soak.plan import COLONIES
 from tests.soak.wire import Wire, mindd_token
@@ -24,6 +25,8 @@ class Stored:
     events: list[tuple[int, int, str]]
     """Each with its number and its step."""
     authors: set[str]
+    receipts: list[tuple[int, str, str]]
+    """The step, key and result of each recorded call."""
 
 
 async def read_by_api(grant):
@@ -31,6 +34,7 @@ async def read_by_api(grant):
         checkpoints = await memory.checkpoints.list()
         entries = await memory.transcript.read()
         latest = await memory.checkpoints.load()
+        calls = await memory.journal(CALLS).transcript.read(types=["hived.call"])
         steps = [each.step for each in checkpoints]
         states = {latest.step: digest(latest.state)}
         for step in random.Random(grant.run.uid).sample(steps, min(len(steps), _EARLIER_STATES)):
@@ -42,18 +46,28 @@ async def read_by_api(grant):
         states=states,
         events=[(e.seq, e.step, fingerprint(e.type, e.role, e.payload)) for e in entries],
         authors={entry.author.run for entry in entries},
+        receipts=[(call.step, call.id, call.payload) for call in calls],
     )
 
 
+async def read_conversation(grant):
+    """A Session's latest state; and each line with its step, the line before it and its author."""
+    async with AsyncRunMemory(grant) as memory:
+        journal = memory.shared("session").journal(CONVERSATION)
+        entries = await journal.transcript.read()
+        state = (await journal.checkpoints.load()).state if entries else None
+    return state, [(e.payload["line"], e.step, e.payload["after"], e.author.run) for e in entries]
+
+
 def read_from_wire(endpoint, key):
-    """Every event in cursor order, by Colony and session; and how many of each journal record."""
+    """Each Run's own transcript, by Colony and session; and how many of each kind of record."""
     sessions, records = defaultdict(list), Counter()
     for colony in COLONIES:
         with Wire(endpoint, mindd_token(key, colony), timeout=60) as wire:
             cursor = 0
             while page := wire.call(rpcs.EPISODIC_RANGE, after_cursor=cursor, limit=2000):
                 cursor = page[-1].cursor
-                for event in page:
+                for event in (each for each in page if each.session_id.endswith("/transcript")):
                     data = json.loads(event.payload)
                     alone = {"type": event.type, "role": event.role, "payload": data}
                     sessions[colony, event.session_id] += [
@@ -61,5 +75,7 @@ def read_from_wire(endpoint, key):
                         for each in (data if event.type == "hived.pack" else [alone])
                     ]
             keys = [item.key for item in wire.call(rpcs.KV_SCAN)]
-            records.update(key.split("/")[-2] for key in keys if "/kv/" not in key)
+            records.update(
+                key.split("/")[-2] for key in keys if "/journal/" in key and key[-1].isdigit()
+            )
     return sessions, records

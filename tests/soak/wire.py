@@ -36,10 +36,10 @@ class Wire:
         self._channel.close()
 
 
-def status_of_a_read(endpoint, token, key):
+def status_of(endpoint, token, rpc, **fields):
     with Wire(endpoint, token) as wire:
         try:
-            wire.call(rpcs.KV_GET, key=key)
+            wire.call(rpc, **fields)
         except grpc.RpcError as error:
             return error.code()
     return grpc.StatusCode.OK
