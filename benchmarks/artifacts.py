@@ -47,7 +47,7 @@ def peak_memory(grant: Grant) -> None:
 
 def main() -> None:
     with servers() as running:
-        for interface in running.interfaces:
+        for interface in running.all:
             asyncio.run(compare(interface))
         if sys.platform == "linux":
             peak_memory(running.interfaces[0].grant())

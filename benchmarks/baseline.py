@@ -1,8 +1,12 @@
-"""What a user of mindD's own SDK does: bare calls, one after another, with state as JSON."""
+"""What a careful user writes by hand: bare calls, one after another, with state as JSON."""
 
 import base64
+import inspect
+import os
+import sqlite3
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,11 +14,16 @@ import grpc
 import httpx
 import msgspec
 
-from hived_memory import Grant, rpcs
+from hived_memory import Event, Grant, rpcs
 from hived_memory._wire import artifact, episodic, kv
 from hived_memory.mapping import Scope
 
 _SDK_CHUNK = 64 * 1024
+
+
+async def done(result: Any) -> Any:
+    """The result of a call, whichever kind of handle made it."""
+    return await result if inspect.isawaitable(result) else result
 
 
 class Baseline(ABC):
@@ -28,6 +37,8 @@ class Baseline(ABC):
     def connect(grant: Grant, *, is_async: bool) -> "Baseline":
         if grant.endpoint.startswith("http"):
             return _Http(grant)
+        if grant.endpoint.startswith("sqlite"):
+            return _Sqlite(grant)
         return _Grpc(grant, grpc.aio if is_async else grpc)
 
     @abstractmethod
@@ -45,6 +56,14 @@ class Baseline(ABC):
 
     def put_state(self, state: object) -> Any:
         return self.put("state", msgspec.json.encode(state))
+
+    def step(self, state: object, events: Iterable[Event]) -> Any:
+        async def in_order() -> None:
+            await done(self.put_state(state))
+            for event in events:
+                await done(self.append(event.type, event.payload))
+
+        return in_order()
 
     def _chunks(self, data: bytes) -> Iterator[bytes]:
         return (data[at : at + _SDK_CHUNK] for at in range(0, len(data), _SDK_CHUNK))
@@ -129,6 +148,57 @@ class _Http(Baseline):
             rpc.path, content=msgspec.json.encode({"namespace": "hived", **fields})
         )
         return msgspec.json.decode(reply.raise_for_status().content)
+
+
+class _Sqlite(Baseline):
+    """A file beside ours, in which each write is on the disk when it returns, as in ours."""
+
+    def __init__(self, grant: Grant) -> None:
+        super().__init__(grant)
+        self._path = Path(grant.endpoint.removeprefix("sqlite:///")).with_name("baseline.db")
+        self._db = sqlite3.connect(self._path, isolation_level=None)
+        self._db.executescript("""
+            PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+            CREATE TABLE IF NOT EXISTS kv (key PRIMARY KEY, value, version);
+            CREATE TABLE IF NOT EXISTS events (session, type, payload);
+            CREATE INDEX IF NOT EXISTS by_session ON events (session);
+        """)
+
+    def put(self, key: str, value: bytes) -> None:
+        # The version makes it a write: SQLite skips one that changes nothing.
+        self._db.execute(
+            "INSERT INTO kv VALUES (?1, ?2, 1) "
+            "ON CONFLICT DO UPDATE SET value = ?2, version = version + 1",
+            (self._scope.kv_prefix + key, value),
+        )
+
+    def get(self, key: str) -> Any:
+        rows = self._db.execute("SELECT value FROM kv WHERE key = ?", [self._scope.kv_prefix + key])
+        return SimpleNamespace(value=(rows.fetchone() or [b""])[0])
+
+    def append(self, type: str, payload: object) -> None:
+        row = self._scope.prefix, type, msgspec.json.encode(payload)
+        self._db.execute("INSERT INTO events VALUES (?, ?, ?)", row)
+
+    def step(self, state: object, events: Iterable[Event]) -> None:
+        with self._db:
+            self._db.execute("BEGIN")
+            self.put_state(state)
+            for event in events:
+                self.append(event.type, event.payload)
+
+    def upload(self, data: bytes) -> None:
+        with (draft := self._path.with_suffix(".draft")).open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self._path.with_suffix(".artifact"))
+        folder = os.open(self._path.parent, os.O_RDONLY)
+        os.fsync(folder)
+        os.close(folder)
+
+    def close(self) -> None:
+        self._db.close()
 
 
 def _text(data: bytes) -> str:

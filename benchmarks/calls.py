@@ -104,6 +104,6 @@ async def guard(running: Servers) -> None:
 def main() -> None:
     with servers() as running:
         for benchmark in (single_calls, batches):
-            for interface in running.interfaces:
+            for interface in running.all:
                 asyncio.run(benchmark(interface))
         asyncio.run(guard(running))

@@ -1,20 +1,15 @@
-"""Memory in a file, against DBOS on SQLite and bare sqlite3. All flush each write to the disk."""
+"""Memory in a file, against DBOS on SQLite. Both flush each write to the disk."""
 
-import asyncio
 import compileall
-import os
-import sqlite3
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing
 from pathlib import Path
 
 import hived_memory
-from benchmarks.harness import done, prose, race, report
-from hived_memory import AsyncRunMemory, RunMemory, local
+from benchmarks.harness import prose, report
 
 # Each program makes `count` calls, prints the seconds that they took, and dies. Started again, it
 # replays them. Every result differs, as a model's replies do.
@@ -110,23 +105,6 @@ def _against_dbos(rounds: int, count: int, size: int) -> dict[str, list[float]]:
     }
 
 
-async def _against_sqlite(folder: str, name: str, size: int) -> None:
-    kind = AsyncRunMemory if name == "asyncio" else RunMemory
-    memory = kind(local(f"{folder}/ours.db", run=name))
-    with closing(sqlite3.connect(f"{folder}/bare.db", isolation_level=None)) as bare:
-        bare.executescript("""
-            PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-            CREATE TABLE IF NOT EXISTS kv (key PRIMARY KEY, value); REPLACE INTO kv VALUES ('k', '')
-        """)
-        times = await race(
-            1000,
-            lambda: memory.kv.put("k", os.urandom(size)),
-            lambda: bare.execute("UPDATE kv SET value = ? WHERE key = 'k'", (os.urandom(size),)),
-        )
-    await done(memory.close())
-    report(f"{name}: kv.put of {size // 1000} KB, against bare sqlite3", *times)
-
-
 def main() -> None:
     compileall.compile_dir(Path(hived_memory.__file__).parent, quiet=1)  # As installing it does.
     small, large = _against_dbos(3, 1000, 100), _against_dbos(3, 200, 100_000)
@@ -141,6 +119,3 @@ def main() -> None:
             for baseline in _BASELINES:
                 ours, theirs = (times[each][figure] / count for each in (name, baseline))
                 report(f"{name}: {what}, against {baseline}", ours, theirs, at_least=target)
-        for size in (3000, 100_000):
-            with tempfile.TemporaryDirectory() as folder:
-                asyncio.run(_against_sqlite(folder, name, size))

@@ -1,7 +1,6 @@
 """The servers that benchmarks run against, the ways to reach them, and the reporting."""
 
 import asyncio
-import inspect
 import json
 import logging
 import socket
@@ -19,6 +18,7 @@ from pydoc_data.topics import topics
 from typing import Any
 
 from benchmarks.baseline import Baseline
+from benchmarks.baseline import done as done
 from hived_memory import AsyncRunMemory, Grant, IsolationError, Issuer, Run, RunMemory
 from hived_memory.testing.hive import mindd_config
 from hived_memory.tokens import SigningKey
@@ -69,17 +69,18 @@ class Interface:
             await done(baseline.close())
 
 
-async def done(result: Any) -> Any:
-    """The result of a call, whichever kind of handle made it."""
-    return await result if inspect.isawaitable(result) else result
-
-
 @dataclass(frozen=True)
 class Servers:
     interfaces: tuple[Interface, ...]
     """Blocking gRPC, asyncio gRPC and HTTP to the stub, and blocking gRPC through the guard."""
     unguarded: Interface
     """Straight to the server behind the guard."""
+    embedded: Interface
+    """A blocking handle on a file. Its baseline is sqlite3."""
+
+    @property
+    def all(self) -> tuple[Interface, ...]:
+        return *self.interfaces, self.embedded
 
 
 @contextmanager
@@ -129,12 +130,13 @@ def servers() -> Iterator[Servers]:
         for interface in interfaces:
             with RunMemory(interface.grant()) as waiting:
                 waiting.kv.get("until it listens")
-        yield Servers(interfaces, unguarded)
+        embedded = Interface("embedded", f"sqlite:///{folder / 'agent.db'}", keeper_key)
+        yield Servers(interfaces, unguarded, embedded)
 
 
 def on_each_interface(benchmark: Callable[[Interface], Coroutine[Any, Any, None]]) -> None:
     with servers() as running:
-        for interface in running.interfaces:
+        for interface in running.all:
             asyncio.run(benchmark(interface))
 
 
@@ -158,14 +160,9 @@ def report(
     at_most: float | None = None,
     unit: str = "ms",
 ) -> None:
-    """With `at_most`, what we cost relative to the baseline; otherwise how many times less."""
-    scale = {"ms": 1e3, "MB": 1e-6}[unit]
-    if at_most:
-        ratio = ours / theirs
-        verdict = f"x the cost (at most {at_most:g}: {'met' if ratio <= at_most else 'MISS'})"
-    else:
-        ratio, verdict = theirs / ours, "x as good"
-        if at_least:
-            verdict += f" (at least {at_least:g}: {'met' if ratio >= at_least else 'MISS'})"
+    """Prints theirs over ours, so above 1 we are ahead. `at_most` is a target for the inverse."""
+    scale, ratio = {"ms": 1e3, "MB": 1e-6}[unit], theirs / ours
+    target = 1 / at_most if at_most else at_least
+    verdict = f" (target {target:.3g}: {'met' if ratio >= target else 'MISS'})" if target else ""
     figures = f"{ours * scale:9.3f} against {theirs * scale:9.3f} {unit}"
-    print(f"{what:<52}{figures} {ratio:7.2f}{verdict}", flush=True)
+    print(f"{what:<60}{figures} {ratio:7.2f}x{verdict}", flush=True)

@@ -1,9 +1,10 @@
 """Resuming a 1 MB state, against one Get of it as JSON and its decoding."""
 
 import asyncio
-import json
 import uuid
 from typing import Any
+
+import msgspec
 
 from benchmarks.harness import Interface, done, message, race, report, servers
 from hived_memory import Run, RunMemory
@@ -26,7 +27,7 @@ async def compare(interface: Interface, run: Run, state: Any) -> None:
     async with interface.open(run) as (memory, baseline):
 
         async def get_and_decode() -> Any:
-            return json.loads((await done(baseline.get("state"))).value)
+            return msgspec.json.decode((await done(baseline.get("state"))).value)
 
         await done(baseline.put_state(state))
         assert (await done(memory.resume())).state == state
@@ -38,7 +39,7 @@ def main() -> None:
     with servers() as running:
         *direct, guarded = running.interfaces
         for steps in (50, 5000):
-            for same_server in (direct, [guarded]):
+            for same_server in (direct, [guarded], [running.embedded]):
                 run, state = grow(same_server[0], steps)
                 for interface in same_server:
                     asyncio.run(compare(interface, run, state))

@@ -92,10 +92,6 @@ async def compare_one(interface: Interface, shape: Shape, size: int) -> None:
         state = next(states)
         return (asyncio.sleep if interface.is_async else time.sleep)(0.002)
 
-    def put_json() -> Any:
-        plain = dataclasses.asdict(state) if isinstance(state, Conversation) else state
-        return baseline.put_state(plain)
-
     async with interface.open() as (memory, baseline):
         await done(memory.resume())
         # Each side follows a pause, in which the other's background work ends.
@@ -104,7 +100,7 @@ async def compare_one(interface: Interface, shape: Shape, size: int) -> None:
             next_step,
             lambda: memory.commit(state),
             lambda: (asyncio.sleep if interface.is_async else time.sleep)(0.002),
-            put_json,
+            lambda: baseline.put_state(state),
         )
     name = shape.__name__.replace("_", " ")
     report(f"{interface.name}: {name}, {size // 1000:,} KB", ours, theirs, at_least=1)

@@ -53,9 +53,7 @@ async def one_run(interface: Interface, steps: Steps, work: float, *, ours: bool
             if ours:
                 await done(memory.commit(state, events))
             else:
-                await done(baseline.put_state(state))
-                for event in events:
-                    await done(baseline.append(event.type, event.payload))
+                await done(baseline.step(state, events))
             blocked += time.perf_counter() - started
             if work:
                 await done((asyncio.sleep if interface.is_async else time.sleep)(work))
