@@ -6,7 +6,7 @@ that no spelled name contains, so no scope's prefix covers another scope's keys.
 
 import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from hashlib import sha256
 from typing import Any, NamedTuple, Self
@@ -66,6 +66,10 @@ LIST_MARK = "hived-list"
 AGENT_RUNS_JOURNAL = "agent-runs"
 """The journal with the model replies and tool results of Pydantic AI's and OpenAI's agents."""
 OPENAI_SESSION_JOURNALS = "openai-session/"
+LANGGRAPH_JOURNALS = "langgraph/"
+LANGGRAPH_PAGES = "langgraph/pages/"
+"""The kv keys under which release 0.1.0 kept a Run's threads."""
+_LANGGRAPH_ITEMS = "langgraph/store/"
 
 ALL_RUNS = "run/"
 ALL_SHARED = ("session/", "agent/", "colony/")
@@ -112,8 +116,12 @@ def check_text(text: str, what: str) -> str:
 def segment(name: str, what: str = "a name") -> str:
     """Any name as one path segment, free of separators and of LIKE syntax."""
     raw = check_name(name, what)
-    spelled = _ESCAPED.sub(lambda match: b"~%02X" % match[0][0], raw)
+    spelled = _spell(raw)
     return spelled.decode() if len(spelled) <= _MAX_SEGMENT else _HASHED + sha256(raw).hexdigest()
+
+
+def _spell(raw: bytes) -> bytes:
+    return _ESCAPED.sub(lambda match: b"~%02X" % match[0][0], raw)
 
 
 def _leaf(name: str, what: str) -> str:
@@ -292,6 +300,22 @@ class Scope(NamedTuple):
 
     def session_note(self, session: str, *, by_guard: bool) -> str:
         return self.session_note_prefix(by_guard=by_guard) + sha256(session.encode()).hexdigest()
+
+
+def langgraph_prefix(namespace: Iterable[str]) -> str:
+    """What the kv keys of a LangGraph store's namespace, and of those below it, start with."""
+    labels = (check_name(label, "a namespace's label") for label in namespace)
+    return _LANGGRAPH_ITEMS + "".join([f"{_spell(label).decode()}." for label in labels])
+
+
+def langgraph_key(namespace: Iterable[str], key: str) -> str:
+    """No label is empty or holds a dot, so two dots end the namespace."""
+    return f"{langgraph_prefix(namespace)}.{key}"
+
+
+def langgraph_item(kv_key: str) -> tuple[tuple[str, ...], str]:
+    labels, _, key = kv_key.removeprefix(_LANGGRAPH_ITEMS).partition("..")
+    return tuple(map(unspell, labels.split("."))), key
 
 
 def dedup_key(session: str, event_id: str) -> str:
