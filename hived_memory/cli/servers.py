@@ -1,9 +1,11 @@
 """The commands `stub` and `guard`. Server code is imported only when one of them runs."""
 
 import shlex
-import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING
 
 import click
 
@@ -43,7 +45,7 @@ def stub(
     """
     from hived_memory.server.config import Config
     from hived_memory.server.keyring import KEY_VARIABLE, keyring
-    from hived_memory.server.process import serve
+    from hived_memory.server.process import log_stream, serve
     from hived_memory.server.stub import Stub, default_file
 
     if as_mindd and not config_file:
@@ -69,9 +71,10 @@ def stub(
         listeners = config.server.model_copy(update={"grpc": _moved(config.server.grpc, listen)})
         return config.model_copy(update={"server": listeners})
 
-    server = Stub(completed(written), data=data, as_mindd=as_mindd, log=_log_stream())
+    server = Stub(completed(written), data=data, as_mindd=as_mindd, log=log_stream())
 
-    def print_settings() -> None:
+    @contextmanager
+    def settings_printed() -> Iterator[None]:
         where = f"in {data.absolute()}" if data else "in memory, and lost on exit"
         click.echo(f"Data is kept {where}.", err=True)
         grpc = server.config.server.grpc
@@ -80,32 +83,40 @@ def stub(
         if keys.own_key:
             lines.append(f"export {KEY_VARIABLE}={keys.own_key.secret_hex}")
         click.echo("\n".join(lines))
+        yield
 
     serve(
         server,
         lambda: completed(Config.load(config_file) if config_file else written),
-        print_settings,
+        settings_printed(),
     )
 
 
 @click.command()
 @click.option("--config", "config_file", type=_FILE, required=True, help="The guard's config file.")
-def guard(config_file: Path) -> None:
+@click.option(
+    "--workers",
+    type=click.IntRange(1, 256),
+    help="How many processes serve.  [default: server.workers, or one for each core]",
+)
+def guard(config_file: Path, workers: int | None) -> None:
     """Run the proxy that confines each Run, in front of mindD.
 
     SIGHUP reloads keys, policy and log level. SIGTERM lets open calls finish, then exits.
     """
     from hived_memory.server.config import Config
     from hived_memory.server.guard import Guard
-    from hived_memory.server.process import serve
+    from hived_memory.server.guard.workers import Crew, how_many
+    from hived_memory.server.process import log_stream, serve
 
-    server = Guard(Config.load(config_file), log=_log_stream())
-    serve(server, lambda: Config.load(config_file), lambda: None)
-
-
-def _log_stream() -> TextIO:
-    # Not sys.stderr itself: if nobody reads it, its lock would keep the process from exiting.
-    return open(sys.stderr.fileno(), "w", closefd=False)
+    load = partial(Config.load, config_file)
+    server = Guard(load(), log=log_stream())
+    if (size := how_many(workers or server.config.server.workers)) == 1:
+        serve(server, load, nullcontext())
+    else:
+        server.place = crew = Crew(server, size)
+        serve(server, load, crew.at_work())
+        crew.join()
 
 
 def _own_address(grpc: "Grpc") -> str | None:

@@ -182,11 +182,15 @@ class Connection:
                 return await transport.call(rpc, request, headers, timeout or self.timeout)
 
     async def stream_once(
-        self, rpc: Rpc[Request, Reply], request: Request, timeout: float | None = None
+        self,
+        rpc: Rpc[Request, Reply],
+        request: Request,
+        timeout: float | None = None,
+        more: Headers = (),
     ) -> AsyncGenerator[Reply, None]:
         async with _Attempt(self, rpc) as (transport, token):
             with self._span(rpc) as context:
-                headers = _headers(token, context)
+                headers = _headers(token, context) + more
                 stream = transport.stream(rpc, request, headers, timeout or self.timeout)
                 try:
                     async for reply in needs_threads(stream):

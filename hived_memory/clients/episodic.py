@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
 from datetime import datetime
 from typing import NamedTuple, TypeAlias
+from urllib.parse import quote
 
 from hived_memory import rpcs
 from hived_memory._wire import episodic
@@ -24,6 +25,14 @@ class Filter(NamedTuple):
 
 
 _ANY = Filter()
+
+
+class Watch(NamedTuple):
+    """A kv record, as it was last seen."""
+
+    version: int
+    namespace: str
+    key: str
 
 
 class EpisodicClient(NamedTuple):
@@ -127,6 +136,24 @@ class EpisodicClient(NamedTuple):
             most = request.limit if request.limit < limit else most  # A policy caps it.
             fitting = len(page) * _PAGE_BYTES // sum([event.ByteSize() for event in page])
             limit = max(min(limit * 8, most, fitting), 1)
+
+    async def wait(
+        self, session: str, *, after: int, seconds: float, watch: Watch | None = None
+    ) -> int | None:
+        """Have the server hold one call until there is news, and return the newest cursor.
+
+        None if the server does not hold calls, as mindD does not. See `server/news.py`.
+        """
+        request = episodic.RangeRequest(
+            namespace=self.namespace, session_id=session, after_cursor=after, limit=1
+        )
+        headers = [(rpcs.WAIT_HEADER, f"{seconds:.3f}")]
+        if watch:
+            headers.append((rpcs.WATCH_HEADER, " ".join(quote(str(each)) for each in watch)))
+        timeout = seconds + self.connection.timeout
+        stream = self.connection.stream_once(rpcs.EPISODIC_RANGE, request, timeout, tuple(headers))
+        cursors = [event.cursor async for event in stream]
+        return cursors[1] if len(cursors) > 1 else None
 
     async def tail(self, *, after: int, timeout: float) -> AsyncGenerator[episodic.Event, None]:
         """Every session's events after a cursor, old and then live, until the call breaks."""

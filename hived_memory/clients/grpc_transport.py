@@ -24,15 +24,15 @@ from hived_memory.rpcs import EPISODIC_TAIL, Reply, Request, Rpc
 
 _Option: TypeAlias = tuple[str, int | str]
 
-BOUNDED_WINDOW: tuple[_Option, ...] = (
-    ("grpc.http2.bdp_probe", 0),
-    ("grpc.http2.lookahead_bytes", 8 * 1024 * 1024),
-)
-"""Left to tune itself, gRPC can buffer hundreds of megabytes of a stream on a busy machine."""
+
+def window(size: int) -> tuple[_Option, ...]:
+    """Left to tune itself, gRPC can buffer hundreds of megabytes of a stream on a busy machine."""
+    return ("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", size)
+
 
 # No keepalive: mindD hangs up on clients that ping, and every call has a deadline anyway.
 _OPTIONS: tuple[_Option, ...] = (
-    *BOUNDED_WINDOW,
+    *window(8 * 1024 * 1024),
     ("grpc.enable_retries", 0),  # Some writes must be sent at most once.
     ("grpc.max_receive_message_length", 256 * 1024 * 1024),
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -69,7 +69,7 @@ def _prepare_once() -> int:
 def open_channel(api: ModuleType, endpoint: Endpoint, tls: TLS | None, *more: _Option) -> Any:
     """A channel of `grpc` or `grpc.aio`."""
     prepare_process()
-    target, options = f"dns:///{endpoint.address}", [*_OPTIONS, *more]
+    target, options = f"dns:///{endpoint.address}", [*dict([*_OPTIONS, *more]).items()]
     if endpoint.scheme == "unix":
         target = f"unix:{quote(endpoint.address)}"
         options.append(("grpc.default_authority", "localhost"))
@@ -82,9 +82,7 @@ def open_channel(api: ModuleType, endpoint: Endpoint, tls: TLS | None, *more: _O
 
 def bind(channel: Any, rpc: Rpc[Any, Any]) -> Any:
     shape = "stream_unary" if rpc.uploads else "unary_stream" if rpc.streams else "unary_unary"
-    return getattr(channel, shape)(
-        rpc.path, rpc.request.SerializeToString, rpc.reply.FromString, _registered_method=True
-    )
+    return getattr(channel, shape)(rpc.path, rpc.request.SerializeToString, rpc.reply.FromString)
 
 
 class _Channel:

@@ -1,31 +1,73 @@
-"""Waiting for news in one stream. mindD's Tail has no filter, and would send the whole Colony's."""
+"""Waiting for news in one session.
+
+Our servers hold a call until there is some. mindD does not, and its Tail would send the whole
+Colony's events, so there the reader polls.
+"""
 
 import logging
 import math
+import random
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from hived_memory.clients.runtime import Runtime
-from hived_memory.errors import RateLimitedError, UnavailableError
+from hived_memory.clients.episodic import EpisodicClient, Watch
+from hived_memory.errors import HivedMemoryError, RateLimitedError, UnavailableError
 
 _log = logging.getLogger("hived_memory")
 
 _SHORTEST = 0.01
 _LONGEST = 0.25
+_LONGEST_HOLD = 50.0  # Many proxies drop a connection that is quiet for a minute.
+_TIMEOUTS_PER_HOLD = 5
+_LONGEST_POLLING = 30.0
 
 
 class Poll:
-    """Looks again soon after news, and less often while there is none."""
+    """Says when to look again: soon after news, and otherwise when there may be some."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, client: EpisodicClient) -> None:
+        self._client = client
         self._pause = _SHORTEST
+        self._cursor = 0
         self._is_in_outage = False
+        self._polls_for = self._polls_until = 0.0
 
-    async def wait(self, *, had_news: bool, until: float = math.inf) -> None:
+    async def wait(
+        self,
+        session: str | None,
+        *,
+        had_news: bool,
+        after: int = 0,
+        watch: Watch | None = None,
+        until: float = math.inf,
+    ) -> None:
+        """Until the session may have an event after a cursor, or `watch` may have changed."""
+        started = time.monotonic()
         self._pause = _SHORTEST if had_news else min(self._pause * 1.5, _LONGEST)
-        await self._runtime.sleep(max(min(self._pause, until - time.monotonic()), 0))
+        may_hold = not (had_news or self._is_in_outage) and self._polls_until <= started < until
+        if session and may_hold and await self._hold(session, after, watch, until - started):
+            self._pause = _SHORTEST
+        pause = min(started + self._pause, until) - time.monotonic()
+        if pause > 0:
+            await self._client.connection.runtime.sleep(pause)
+
+    async def _hold(self, session: str, after: int, watch: Watch | None, most: float) -> bool:
+        """Whether the server did. After each time that it does not, polling lasts longer."""
+        # A hold is also how long a connection that has gone silent can pass for a quiet one.
+        longest = min(self._client.connection.timeout * _TIMEOUTS_PER_HOLD, _LONGEST_HOLD)
+        seconds = min(longest * random.uniform(0.5, 1), most)  # Or all would return together.
+        after = max(after, self._cursor)
+        try:
+            cursor = await self._client.wait(session, after=after, seconds=seconds, watch=watch)
+        except HivedMemoryError:  # If it matters, the next look raises it too.
+            cursor = None
+        if cursor is None:
+            self._polls_for = min(2 * self._polls_for or _LONGEST, _LONGEST_POLLING)
+            self._polls_until = time.monotonic() + self._polls_for
+            return False
+        self._cursor, self._polls_for = cursor, 0
+        return True
 
     @contextmanager
     def through_outages(self, *, until: float = math.inf) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """Streams with any number of writers."""
 
 import secrets
+import time
 from collections import deque
 from collections.abc import AsyncGenerator, Collection, Iterator, Sequence
 from contextlib import aclosing, suppress
@@ -90,7 +91,7 @@ class AsyncLog:
     ) -> AsyncGenerator[Entry, None]:
         """Every entry after the `seq` given, and then each new one, without end."""
         types = codec.check_selection(after, None, types)
-        poll = Poll(self._context.connection.runtime)
+        poll = Poll(self._client)
         while True:
             started_after = after
             with poll.through_outages():
@@ -101,7 +102,8 @@ class AsyncLog:
                             yield row.entry()
                         after = max(after, cursor * _SEQS_PER_CURSOR)
                 after = max(after, (before - 1) * _SEQS_PER_CURSOR)
-            await poll.wait(had_news=after > started_after)
+            cursor = after // _SEQS_PER_CURSOR
+            await poll.wait(self._session, had_news=after > started_after, after=cursor)
 
     async def _read(
         self, after: int, before: int, types: frozenset[str] | None, last: int | None
@@ -149,6 +151,17 @@ class AsyncLog:
             (event, stamps, mapping.dedup_key(self._session, event.id or secrets.token_hex(12)))
             for event, stamps in _in_packs(events, can_pack_ids)
         ]
+
+
+async def read_or_wait(log: AsyncLog, *, after: int, until: float) -> list[Entry]:
+    """The entries after a `seq`. If there are none, waits for the first."""
+    poll = Poll(log._client)
+    while True:
+        with poll.through_outages(until=until):
+            if (entries := await log.read(after=after)) or time.monotonic() >= until:
+                return entries
+        cursor = after // _SEQS_PER_CURSOR
+        await poll.wait(log._session, had_news=False, after=cursor, until=until)
 
 
 class Log(Blocking[AsyncLog]):
@@ -205,17 +218,17 @@ def _rows_of(
     metadata, last = stored.metadata, stored.cursor * _SEQS_PER_CURSOR
     # A restored event is stamped with the time at which it was first stored.
     first_stored = codec.number_in(metadata, mapping.TIME_STAMP)
-    time = codec.time_of(first_stored or stored.timestamp.ToMicroseconds())
+    at = codec.time_of(first_stored or stored.timestamp.ToMicroseconds())
     author = mapping.author_of(metadata)
     is_vouched = is_guarded and author is not None
     if packs.is_pack(metadata):
         with suppress(ValueError):  # Other mindD clients may store anything.
             pack = packs.unseal(stored.payload)
             return [
-                Row(seq, None, time, author, is_vouched, each.event())
+                Row(seq, None, at, author, is_vouched, each.event())
                 for seq, each in enumerate(pack, last - len(pack) + 1)
                 if types is None or each.type in types
             ]
     if types is not None and stored.type not in types:
         return []
-    return [Row(last, None, time, author, is_vouched, codec.from_wire(stored, metadata))]
+    return [Row(last, None, at, author, is_vouched, codec.from_wire(stored, metadata))]

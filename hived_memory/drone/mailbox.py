@@ -5,10 +5,9 @@ from datetime import timedelta
 from typing import Any
 
 from hived_memory import mapping
-from hived_memory.clients.polling import Poll
 from hived_memory.drone.blocking import Blocking, blocking
 from hived_memory.drone.context import Context, RunContext, seconds
-from hived_memory.drone.log import AsyncLog
+from hived_memory.drone.log import AsyncLog, read_or_wait
 from hived_memory.types import Entry, Event
 
 MESSAGE = "message"
@@ -31,12 +30,7 @@ class AsyncInbox:
         """
         give_up_at = time.monotonic() + seconds(wait, "wait", least=0)
         inbox = inbox_of(self._context, self._context.run.uid)
-        poll = Poll(self._context.connection.runtime)
-        while True:
-            with poll.through_outages(until=give_up_at):
-                if (messages := await inbox.read(after=after)) or time.monotonic() >= give_up_at:
-                    return messages
-            await poll.wait(had_news=False, until=give_up_at)
+        return await read_or_wait(inbox, after=after, until=give_up_at)
 
 
 class AsyncMailbox(AsyncInbox):

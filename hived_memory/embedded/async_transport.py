@@ -68,6 +68,6 @@ class AsyncFile(FileTransport):
             pipe.put(BrokenUploadError())  # Read only if the end was never sent.
 
     async def close(self) -> None:
-        closed = self._start(self._user.close)
+        closed = self._start(self._close)
         self._threads.shutdown(wait=False)
         await asyncio.shield(closed)

@@ -13,19 +13,21 @@ from hived_memory.grant import read_claims
 from hived_memory.server.auth import Authenticator
 from hived_memory.server.call import Clock, Layer
 from hived_memory.server.confinement import confine
+from hived_memory.server.news import News
 from hived_memory.server.stub.backend import PLAIN_STORES, StubBackend
 from hived_memory.server.stub.database import Database, unusable
 from hived_memory.server.stub.store import Namespace, Store
 
 
 class Engine:
-    """intercept > auth > confinement > backend"""
+    """intercept > auth > confinement > news > backend"""
 
     def __init__(self, path: Path, clock: Clock, intercept: Layer | None) -> None:
         self.db = Database(path)
         self.file = _identity(path)
         self.users: WeakSet[User] = WeakSet()
-        chain = confine(_AnyNamespace(self.db, clock))
+        self.news = News(_AnyNamespace(self.db, clock))
+        chain = confine(self.news)
         chain = Authenticator(_Unverified(), clock=clock).layer(chain)
         self.handle = intercept(chain) if intercept else chain
 
@@ -93,6 +95,7 @@ class User:
                 engine.users.discard(self)
                 if not engine.users:
                     _engines.pop(engine.file, None)
+                    engine.news.close()
                     engine.db.close()
 
 

@@ -15,7 +15,7 @@ from hived_memory.clients.transport import Headers
 from hived_memory.embedded.engine import User
 from hived_memory.grant import read_claims
 from hived_memory.rpcs import Reply, Request, Rpc
-from hived_memory.server.call import Call, StatusError
+from hived_memory.server.call import Call, Ending, StatusError
 from hived_memory.server.stub.database import cause_of, explain
 from hived_memory.server.stub.disk import FlushError
 
@@ -32,6 +32,7 @@ class Deadline:
     def __init__(self, timeout: float, user: User) -> None:
         self._at = time.monotonic() + timeout
         self._user = user
+        self.on_end: Callable[[Callable[[], None]], None] = lambda callback: None
 
     def remaining(self) -> float:
         return 0 if self._user.is_closed else max(self._at - time.monotonic(), 0)
@@ -48,6 +49,7 @@ class FileTransport(ABC):
     def __init__(self, endpoint: Endpoint) -> None:
         self._path = Path(endpoint.address)
         self._user = User()
+        self._streams: set[Ending] = set()
 
     @abstractmethod
     async def _run(self, work: Callable[[], T]) -> T:
@@ -67,7 +69,8 @@ class FileTransport(ABC):
     async def stream(
         self, rpc: Rpc[Request, Reply], request: Request, headers: Headers, timeout: float
     ) -> AsyncGenerator[Reply, None]:
-        deadline = Deadline(timeout, self._user)
+        deadline, ending = Deadline(timeout, self._user), Ending()
+        deadline.on_end = ending.add
         most = 1 if rpc is rpcs.EPISODIC_TAIL else _BATCH_REPLIES
 
         def batches() -> Iterator[tuple[list[Reply], bool]]:
@@ -83,6 +86,7 @@ class FileTransport(ABC):
 
         take, is_last = batches().__next__, False
         try:
+            self._streams.add(ending)
             while not is_last:
                 batch, is_last = await self._run(take)
                 for reply in batch:
@@ -91,10 +95,17 @@ class FileTransport(ABC):
             raise self._error(error) from None
         finally:
             deadline.cut()
+            ending.end()
+            self._streams.discard(ending)
             del take  # It may hold an artifact's file open, and a traceback keeps this frame.
 
+    def _close(self) -> None:
+        self._user.close()
+        for ending in self._streams.copy():
+            ending.end()
+
     def _handle(self, rpc: Rpc[Any, Any], request: Any, headers: Headers, by: Deadline) -> Any:
-        call = Call(rpc, dict(headers), by.remaining, lambda callback: None)
+        call = Call(rpc, dict(headers), by.remaining, by.on_end)
         if not (engine := self._user.engine):
             # A reader with a mistyped path gets an error, and not an empty file.
             ops = read_claims(call.headers[rpcs.TOKEN_HEADER]).get("ops", ())
@@ -152,4 +163,4 @@ class BlockingFile(FileTransport):
         raise source_error
 
     async def close(self) -> None:
-        self._user.close()
+        self._close()

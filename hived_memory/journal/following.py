@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
 
+from hived_memory.clients.episodic import Watch
 from hived_memory.clients.polling import Poll
 from hived_memory.journal import events
 from hived_memory.journal.head import Found
@@ -16,7 +17,8 @@ async def follow(
 ) -> AsyncGenerator[Entry, None]:
     """Until the journal is closed or deleted."""
     types = events.check_selection(after, None, types)
-    poll = Poll(reader.site.kv.connection.runtime)
+    site, poll = reader.site, Poll(reader.site.episodic)
+    found: Found | None = None
     followed: Found | None = None
     while True:
         started_after = after
@@ -34,4 +36,10 @@ async def follow(
                 after = found.head.events
             if found and found.head.closed:
                 return
-        await poll.wait(had_news=after > started_after)
+        # Shipping tells of a commit at once. The head tells of a close, or of a shipper that died.
+        if found:
+            keys = found.store.keys
+            watch = Watch(found.version, site.kv.namespace, keys.head)
+            await poll.wait(keys.session, had_news=after > started_after, watch=watch)
+        else:  # A named journal has no session before it has a head.
+            await poll.wait(None if site.name else site.scope.transcript_session, had_news=False)

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from hived_memory import mapping, rpcs
 from hived_memory.errors import InvalidInputError, TokenError
 from hived_memory.server.call import Call, Capability, Clock, Handler, StatusError
-from hived_memory.server.reach import NOWHERE, Reach
+from hived_memory.server.reach import Reach
 
 _CACHED_TOKENS = 8192
 _OPS = {rpc.op for rpc in rpcs.ALL}
@@ -24,17 +24,12 @@ class Verifier(Protocol):
 
 
 class Authenticator:
-    """A token is verified once, and its expiry checked on every call.
+    """A token is verified once, and its expiry checked on every call."""
 
-    To act as mindD, give `last_key`: mindD reports its last key's verdict, whichever key signed.
-    """
+    _issuers = tuple(mapping.ISSUERS.values())
 
-    def __init__(
-        self, verifier: Verifier, *, clock: Clock, last_key: Verifier | None = None
-    ) -> None:
+    def __init__(self, verifier: Verifier, *, clock: Clock) -> None:
         self._verifier = verifier
-        self._last_key = last_key
-        self._as_mindd = last_key is not None
         self._clock = clock
         self._verified = lru_cache(_CACHED_TOKENS)(self._verify)
 
@@ -58,18 +53,44 @@ class Authenticator:
         token = _token_in(header)
         try:
             claims, expires_at = self._verifier.verify(token, self._clock())
-            return _capability(claims, expires_at, self._as_mindd)
+            return self._capability(claims, expires_at)
         except TokenError as error:
             raise self._refusal(token, str(error)) from None
 
     def _refusal(self, token: str, reason: str) -> StatusError:
-        if self._last_key:
-            try:
-                self._last_key.verify(token, self._clock())
-            except TokenError as error:
-                reason = str(error)
-        source = "auth: paseto" if self._as_mindd else "hived-memory"
-        return StatusError("UNAUTHENTICATED", f"invalid token: {source}: {reason}")
+        return StatusError("UNAUTHENTICATED", f"invalid token: hived-memory: {reason}")
+
+    def _capability(self, claims: Mapping[str, Any], expires_at: float) -> Capability:
+        issuers = self._issuers
+        if "iss" not in claims:
+            raise TokenError("value for key `iss' not present in claims")
+        if claims["iss"] not in issuers:
+            raise TokenError(f"this token is not issued by `{issuers[0]}'. `{claims['iss']}' found")
+        tenant = _claim(claims, "tenant", str)
+        namespaces = _claim(claims, "namespaces", list)
+        granted = _claim(claims, "ops", list)
+        agent = claims.get("agent")
+        return Capability(
+            tenant=tenant,
+            agent=agent if isinstance(agent, str) else "",
+            namespaces=tuple(namespaces),
+            ops=frozenset(
+                op for op in _OPS if {"*", op, op.partition(".")[2]}.intersection(granted)
+            ),
+            expires_at=expires_at,
+            claims=claims,
+            reach=self._reach(claims),
+        )
+
+    def _reach(self, claims: Mapping[str, Any]) -> Reach:
+        """What mindD leaves unchecked, and confinement relies on."""
+        if claims.get("aud") != mapping.AUDIENCE:
+            raise TokenError(f"the aud claim must be {mapping.AUDIENCE}")
+        try:
+            mapping.tenant(claims["tenant"])
+        except InvalidInputError as error:
+            raise TokenError(f"bad tenant claim: {error}") from None
+        return Reach.from_claims(claims)
 
 
 def _token_in(header: str) -> str:
@@ -81,27 +102,6 @@ def _token_in(header: str) -> str:
     return token
 
 
-def _capability(claims: Mapping[str, Any], expires_at: float, as_mindd: bool) -> Capability:
-    issuers = [mapping.ISSUERS["colony"]] if as_mindd else list(mapping.ISSUERS.values())
-    if "iss" not in claims:
-        raise TokenError("value for key `iss' not present in claims")
-    if claims["iss"] not in issuers:
-        raise TokenError(f"this token is not issued by `{issuers[0]}'. `{claims['iss']}' found")
-    tenant = _claim(claims, "tenant", str)
-    namespaces = _claim(claims, "namespaces", list)
-    granted = _claim(claims, "ops", list)
-    agent = claims.get("agent")
-    return Capability(
-        tenant=tenant,
-        agent=agent if isinstance(agent, str) else "",
-        namespaces=tuple(namespaces),
-        ops=frozenset(op for op in _OPS if {"*", op, op.partition(".")[2]}.intersection(granted)),
-        expires_at=expires_at,
-        claims=claims,
-        reach=NOWHERE if as_mindd else _reach(claims),
-    )
-
-
 def _claim(claims: Mapping[str, Any], name: str, kind: type) -> Any:
     if name not in claims:
         raise TokenError(f"missing {name} claim: value for key `{name}' not present in claims")
@@ -110,14 +110,3 @@ def _claim(claims: Mapping[str, Any], name: str, kind: type) -> Any:
         expected = "a string" if kind is str else "a list of strings"
         raise TokenError(f"missing {name} claim: it must be {expected}")
     return value
-
-
-def _reach(claims: Mapping[str, Any]) -> Reach:
-    """What mindD leaves unchecked, and confinement relies on."""
-    if claims.get("aud") != mapping.AUDIENCE:
-        raise TokenError(f"the aud claim must be {mapping.AUDIENCE}")
-    try:
-        mapping.tenant(claims["tenant"])
-    except InvalidInputError as error:
-        raise TokenError(f"bad tenant claim: {error}") from None
-    return Reach.from_claims(claims)

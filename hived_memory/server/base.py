@@ -1,61 +1,68 @@
 """What the stub and the guard share: the listeners, the chain, and their life cycle."""
 
-import time
+import ssl
 from abc import ABC, abstractmethod
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TextIO
 
 from hived_memory.errors import ConfigError, UsageError
-from hived_memory.server.admission import Admission, Seat
 from hived_memory.server.auth import Authenticator
 from hived_memory.server.call import Call, Clock, Handler, Layer, StatusError
 from hived_memory.server.config import Config, split_address
 from hived_memory.server.confinement import confine
 from hived_memory.server.expiry import Expiry
-from hived_memory.server.listeners.gateway import Gateway
+from hived_memory.server.listeners.common import bind
 from hived_memory.server.listeners.grpc import GrpcListener, tls_context
-from hived_memory.server.listeners.http import HttpListener
 from hived_memory.server.log import INFO, WARN, Log
+from hived_memory.server.news import News
 from hived_memory.server.observe import Observer
+from hived_memory.server.place import Place
 from hived_memory.server.policy import Policy
+from hived_memory.server.shares import Shares
 from hived_memory.tokens import Verifier
 
 if TYPE_CHECKING:
+    from hived_memory.server.listeners.http import Exchange, HttpListener
     from hived_memory.server.metrics import Metrics
 
 
 class Server(ABC):
-    """listener > intercept > recovery and telemetry > auth > policy > confinement > backend"""
+    """listener > shares > intercept > telemetry > auth > policy > confinement > news > backend"""
 
     endpoint: str
     """host:port of the gRPC listener, once started."""
     unix_endpoint: str | None = None
     http_endpoint: str | None = None
     metrics_url: str | None = None
+    metrics: "Metrics | None" = None
 
     def __init__(
-        self,
-        config: Config,
-        *,
-        as_mindd: bool,
-        clock: Clock,
-        intercept: Layer | None,
-        log: TextIO | None,
+        self, config: Config, *, clock: Clock, intercept: Layer | None, log: TextIO | None
     ) -> None:
         self._check(config)
         self.config = config
-        self._as_mindd = as_mindd
+        self.place = Place()
         self._clock = clock
         self._intercept = intercept
         self._log_stream = log
-        self._admission = Admission()
-        self._ports: dict[str, int] = {}
-        self._grace_ends_at = 0.0
         self._running: ExitStack | None = None
 
     @abstractmethod
     def _open_backend(self, running: ExitStack) -> Handler:
         """The end of the chain. What it puts on `running` is closed after the last call."""
+
+    def _confined(self, backend: Handler, running: ExitStack) -> Handler:
+        expiry, news = Expiry(self._clock), News(backend)
+        running.callback(expiry.close)
+        running.callback(news.close)
+        self._on_drain += expiry.drain, news.close
+        return expiry.layer(confine(news, self.config.fence_home))
+
+    def _judges(self) -> tuple[Authenticator, Policy]:
+        authenticator = Authenticator(Verifier(self.config.auth.paseto.keys), clock=self._clock)
+        return authenticator, Policy(self.config.policy, clock=self._clock)
 
     def _check(self, config: Config) -> None:
         if not config.auth.paseto.keys:
@@ -74,20 +81,18 @@ class Server(ABC):
         """Serves from when it returns. After `stop`, it comes back on the same ports."""
         if self._running:
             raise UsageError("the server is already running")
+        self._on_drain: list[Callable[[], None]] = []
+        self._listeners: list[GrpcListener | HttpListener] = []
         with ExitStack() as running:
             self.log = Log(self._log_stream, self.config.observability.logging)
             running.callback(self.log.close)
-            self._observer = Observer(self.log, self._serve_metrics(running))
-            self._expiry = Expiry(self._clock)
-            running.callback(self._expiry.close)
-            backend_resources = running.enter_context(ExitStack())  # Outlasts the listeners.
+            self._keep_metrics(running)
+            self._observer = Observer(self.log, self.metrics)
+            self._shares = Shares(self.config.shares, self.place.board, self._observer.refused)
+            running.callback(self._shares.close)
+            resources = running.enter_context(ExitStack())  # They outlast the listeners.
             self._listen_for_grpc(running)
-            backend = self._open_backend(backend_resources)
-            self._backend = (
-                backend
-                if self._as_mindd
-                else self._expiry.layer(confine(backend, self.config.fence_namespace))
-            )
+            self._backend = self._confined(self._open_backend(resources), resources)
             self._build_chain()
             self._listen_for_http(running)
             self._grpc.start()
@@ -97,101 +102,110 @@ class Server(ABC):
         """Refuses new calls, gives open ones `grace` seconds, and cuts what is left."""
         if running := self._running:
             self._running = None
-            self._grace_ends_at = time.monotonic() + grace
-            self._grpc.stop(grace)
-            if grace:
-                self._expiry.drain()
+            for listener in self._listeners:
+                listener.stop(grace)
+            for drain in self._on_drain if grace else ():
+                drain()
             running.close()
 
     def reload(self, config: Config) -> None:
         """Takes the new keys, policy and log level together. If it raises, nothing has changed."""
         self._check(config)
-        self.config = updated = self._with_reloadable_parts_of(config)
+        self._adopt(config)
         if self._running:
             self._build_chain()
             self.log.set_level(config.observability.logging.level)
+            self.place.reload_others(self.config)
+        if self._running and self.place.is_first:
             self.log.write(INFO, "reloaded", keys=len(config.auth.paseto.keys))
-            if unapplied := [name for name, part in config if part != getattr(updated, name)]:
+            if unapplied := [name for name, part in config if part != getattr(self.config, name)]:
                 self.log.write(WARN, "these changes need a restart", sections=unapplied)
 
-    def admit(self, call: Call | None) -> Seat | None:
-        """A seat for a call, or for reflection. mindD sets no such limits."""
-        if self._as_mindd:
-            return None
-        if call is None:
-            return self._admission.admit(None, None)
+    def answer(self, call: Call, read: Callable[[], Any]) -> Any:
         try:
-            capability = call.capability = self._authenticator.capability(call.headers)
-        except StatusError:
-            capability = None  # The chain refuses it, in its turn.
+            call.capability = self._authenticator.capability(call.headers)
+        except StatusError:  # The chain refuses it too, and needs no request for that.
+            return self._chain(call, iter(()) if call.rpc.uploads else call.rpc.request())
+        return self._shares.answer(call, read, self._chain)
+
+    @contextmanager
+    def without_token(self) -> Iterator[None]:
+        self._shares.seats.take((None, None))
         try:
-            return self._admission.admit(call.rpc, capability)
-        except StatusError as error:
-            self._observer.record(call, None, error.code, latency_ns=0)
-            raise
+            yield
+        finally:
+            self._shares.seats.release((None, None))
 
-    def release(self, seat: Seat | None) -> None:
-        if seat:
-            self._admission.release(seat)
-
-    def handle(self, call: Call, request: Any) -> Any:
-        return self._chain(call, request)
-
-    def _with_reloadable_parts_of(self, config: Config) -> Config:
+    def _adopt(self, config: Config) -> None:
+        """Takes the parts of `config` that can change while the server runs."""
         old = self.config.observability
         logging = old.logging.model_copy(update={"level": config.observability.logging.level})
         observability = old.model_copy(update={"logging": logging})
-        return self.config.model_copy(
+        self.config = self.config.model_copy(
             update={"auth": config.auth, "policy": config.policy, "observability": observability}
         )
 
     def _build_chain(self) -> None:
-        config, as_mindd, clock = self.config, self._as_mindd, self._clock
-        keys = config.auth.paseto.keys
-        last_key = Verifier(keys[-1:]) if as_mindd else None
-        authenticator = Authenticator(Verifier(keys), clock=clock, last_key=last_key)
-        policy = Policy(config.policy, as_mindd=as_mindd, clock=clock)
+        authenticator, policy = self._judges()
         chain = self._observer.layer(authenticator.layer(policy.layer(self._backend)))
         self._authenticator = authenticator
         self._chain = self._intercept(chain) if self._intercept else chain
 
     def _address(self, key: str, configured: str) -> str:
-        port = self._ports.get(key)
-        return f"{split_address(configured)[0]}:{port}" if port else configured
-
-    def _grace_left(self) -> float:
-        return max(self._grace_ends_at - time.monotonic(), 0)
+        """With its port chosen. The first worker checks that it is free, for all of them."""
+        host, port = split_address(configured)
+        ports = self.place.ports
+        if self.place.is_first:
+            with bind(f"{host}:{ports.get(key, port)}", key) as trial:
+                ports[key] = trial.getsockname()[1]
+        return f"{host}:{ports[key]}"
 
     def _listen_for_grpc(self, running: ExitStack) -> None:
-        settings = self.config.server.grpc
-        address = self._address("server.grpc.tcp", settings.tcp)
-        self._grpc = GrpcListener(self, settings, address=address, as_mindd=self._as_mindd)
+        settings, place = self.config.server.grpc, self.place
+        if not place.is_first:
+            settings = settings.model_copy(update={"uds": None})
+        address = settings.tcp and self._address("server.grpc.tcp", settings.tcp)
+        self._grpc = GrpcListener(self, settings, address=address, shared=place.shares_ports)
         running.callback(self._grpc.close)
-        self._ports["server.grpc.tcp"] = self._grpc.port
+        self._listeners.append(self._grpc)
         self.endpoint, self.unix_endpoint = self._grpc.endpoint, self._grpc.unix_endpoint
 
     def _listen_for_http(self, running: ExitStack) -> None:
-        settings, key = self.config.server, "server.http.addr"
-        if not settings.http.addr:
-            return
-        # In plain text the gateway would be a way round TLS, and round mTLS above all.
-        tls = tls_context(settings.grpc.tls)
-        address = self._address(key, settings.http.addr)
-        gateway: HttpListener[Any] = HttpListener(self, Gateway, address=address, key=key, tls=tls)
-        running.callback(lambda: gateway.stop(self._grace_left()))
-        self._ports[key], self.http_endpoint = gateway.port, gateway.url
+        settings = self.config.server
+        if settings.http.addr:
+            from hived_memory.server.listeners import gateway
 
-    def _serve_metrics(self, running: ExitStack) -> "Metrics | None":
+            # In plain text the gateway would be a way round TLS, and round mTLS above all.
+            tls, answer = tls_context(settings.grpc.tls), partial(gateway.answer, self)
+            key, shared = "server.http.addr", self.place.shares_ports
+            listener = self._serve_http(running, answer, key, settings.http.addr, tls, shared)
+            self._listeners.append(listener)
+            self.http_endpoint = listener.url
+
+    def _keep_metrics(self, running: ExitStack) -> None:
         settings, key = self.config.observability.metrics, "observability.metrics.prometheus.addr"
-        if settings.exporter == "otlp":
+        if settings.exporter == "otlp" and self.place.is_first:
             self.log.write(WARN, "metrics are off: the only exporter here is prometheus")
-        if settings.exporter != "prometheus":
-            return None
-        from hived_memory.server.metrics import Metrics, MetricsPage
+        if settings.exporter == "prometheus":
+            from hived_memory.server.metrics import Metrics
 
-        metrics = Metrics(settings.prometheus.path)
-        address = self._address(key, settings.prometheus.addr)
-        page = HttpListener(metrics, MetricsPage, address=address, key=key)
-        running.callback(page.stop, 0)
-        self._ports[key], self.metrics_url = page.port, page.url + metrics.path
-        return metrics
+            self.metrics = metrics = Metrics(settings.prometheus.path, self.place.metrics_of_others)
+            if self.place.is_first:
+                page = self._serve_http(running, metrics.answer, key, settings.prometheus.addr)
+                self.metrics_url = page.url + metrics.path
+
+    def _serve_http(
+        self,
+        running: ExitStack,
+        answer: "Callable[[Exchange], None]",
+        key: str,
+        configured: str,
+        tls: ssl.SSLContext | None = None,
+        shared: bool = False,
+    ) -> "HttpListener":
+        from hived_memory.server.listeners.http import HttpListener
+
+        address = self._address(key, configured)
+        listener = HttpListener(answer, bind(address, key, shared=shared), address, tls)
+        running.callback(listener.close)
+        return listener

@@ -1,4 +1,4 @@
-"""mindD's YAML as models, with the one section that only the guard reads: `upstream`."""
+"""mindD's YAML as models, with the few keys that only our servers read."""
 
 import re
 from collections.abc import Iterable
@@ -135,6 +135,8 @@ class Listeners(Section):
     grpc: Grpc = Field(default_factory=Grpc)
     http: Http = Field(default_factory=Http)
     shutdown_timeout: Seconds = 10.0
+    workers: Annotated[int, Field(ge=1, le=256)] | None = None
+    """Of `hived-memory guard`. By default, one for each core."""
 
 
 class Paseto(Section):
@@ -282,6 +284,15 @@ class Upstream(Section):
     probe_interval: Annotated[Seconds, Field(gt=0)] = 10.0
 
 
+class Shares(Section):
+    """For each worker."""
+
+    mib_per_second: Annotated[float, Field(gt=0)] = 32.0
+    """Of one Run's large calls, while other Runs are at work."""
+    uploads_per_run: Annotated[int, Field(gt=0)] = 2
+    uploads: Annotated[int, Field(gt=0)] = 8
+
+
 class Config(Section):
     """One file, for the stub or for the guard."""
 
@@ -294,7 +305,19 @@ class Config(Section):
     encryption: Options = Field(default_factory=dict)
     observability: Observability = Field(default_factory=Observability)
     upstream: Upstream | None = None
-    fence_namespace: str = mapping.DEFAULT_NAMESPACE
+    shares: Shares = Field(default_factory=Shares)
+    fence_namespace: str = ""
+
+    @property
+    def fence_home(self) -> str:
+        """The kv namespace of the fence: by default, one that is known to exist."""
+        if self.fence_namespace:
+            return self.fence_namespace
+        if self.upstream:
+            return self.upstream.probe_namespace
+        declared = [each.name for each in self.namespaces if each.block == "kv"]
+        default = mapping.DEFAULT_NAMESPACE
+        return default if default in declared else next(iter(declared), default)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:

@@ -1,23 +1,26 @@
 """Prometheus metrics, under mindD's names so that one dashboard serves both."""
 
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
 import prometheus_client
 from grpc import StatusCode
-from prometheus_client import Histogram
+from prometheus_client import Histogram, Metric
 
 from hived_memory import mapping
 from hived_memory.rpcs import Rpc
-from hived_memory.server.listeners.http import HttpHandler
+from hived_memory.server.listeners.http import Exchange
 from hived_memory.server.policy import go_name
 
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
 
 class Metrics:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, of_others: Callable[[], Iterable[Metric]]) -> None:
         self.path = path
+        self._of_others = of_others
         self.registry = prometheus_client.CollectorRegistry()
         prometheus_client.ProcessCollector(registry=self.registry)
         self._calls = self._histogram(
@@ -32,6 +35,16 @@ class Metrics:
         for series in self._series(rpc, namespace, code):
             series.observe(seconds)
 
+    def answer(self, exchange: Exchange) -> None:
+        if exchange.method == "GET" and exchange.path == self.path:
+            page = prometheus_client.generate_latest(self)
+            exchange.reply(200, page, {"content-type": prometheus_client.CONTENT_TYPE_LATEST})
+        else:
+            exchange.reply(404, b"404 page not found\n", {"content-type": "text/plain"})
+
+    def collect(self) -> list[Metric]:
+        return summed([*self.registry.collect(), *self._of_others()])
+
     def _histogram(self, name: str, *labels: str) -> Histogram:
         return Histogram(name, "Time to answer", labels, registry=self.registry, buckets=_BUCKETS)
 
@@ -43,10 +56,15 @@ class Metrics:
         ]
 
 
-class MetricsPage(HttpHandler[Metrics]):
-    def answer(self) -> None:
-        if self.command == "GET" and self.route == self.app.path:
-            page = prometheus_client.generate_latest(self.app.registry)
-            self.reply(200, page, prometheus_client.CONTENT_TYPE_LATEST)
-        else:
-            self.reply(404, b"404 page not found\n", "text/plain")
+def summed(parts: Iterable[Metric]) -> list[Metric]:
+    """Several processes' metrics as one's. A start time is the earliest."""
+    families: dict[str, Metric] = {}
+    values = defaultdict(list)
+    for part in parts:
+        families.setdefault(part.name, Metric(part.name, part.documentation, part.type))
+        for sample in part.samples:
+            values[part.name, sample.name, tuple(sample.labels.items())].append(sample.value)
+    for (family, name, labels), each in values.items():
+        is_start = name.endswith(("_created", "_start_time_seconds"))
+        families[family].add_sample(name, dict(labels), min(each) if is_start else sum(each))
+    return list(families.values())

@@ -3,7 +3,6 @@
 import time
 import traceback
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from grpc import StatusCode
@@ -11,7 +10,6 @@ from opentelemetry import trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from hived_memory import telemetry
-from hived_memory.rpcs import Rpc
 from hived_memory.server.call import Call, Capability, Handler, StatusError
 from hived_memory.server.checks import namespace_of
 from hived_memory.server.log import ERROR, INFO, WARN, Log
@@ -27,7 +25,6 @@ class Observer:
     def __init__(self, log: Log, metrics: "Metrics | None") -> None:
         self._log = log
         self._metrics = metrics
-        self._access_fields = lru_cache(8192)(self._format_access_fields)
         self._tracer = trace.get_tracer("hived_memory.server")
 
     def layer(self, handler: Handler) -> Handler:
@@ -66,12 +63,17 @@ class Observer:
         self._log.write(ERROR, "fault", method=call.rpc.path, type=type(error).__name__, at=where)
         return StatusError(StatusCode.INTERNAL, "internal error")
 
+    def refused(self, call: Call, error: StatusError) -> None:
+        """For a call that never reached the chain."""
+        self.record(call, None, error.code, latency_ns=0)
+
     def record(self, call: Call, request: Any, code: StatusCode, latency_ns: int) -> None:
         rpc, level = call.rpc, WARN if code in _SERVER_FAULTS else INFO
         capability = getattr(call, "capability", None)
         if level >= self._log.level:
-            fields = self._access_fields(rpc, code, capability and _caller(capability))
-            self._log.write_fields(level, fields, latency_ns)
+            who = _caller(capability) if capability else {}
+            outcome = {"method": rpc.path, "code": go_name(code)}
+            self._log.write(level, "rpc", **outcome, **who, latency=latency_ns)
         if self._metrics:
             # Only a namespace that exists may become a label, or callers could mint series.
             exists = code is StatusCode.OK and not rpc.streams
@@ -89,18 +91,8 @@ class Observer:
                 span.set_status(trace.StatusCode.ERROR)
             span.end()
 
-    def _format_access_fields(
-        self, rpc: Rpc[Any, Any], code: StatusCode, caller: tuple[str, str, str, bool] | None
-    ) -> str:
-        who: dict[str, Any] = {}
-        if caller:
-            who["colony"], who["agent"], who["run"], is_operator = caller
-            if is_operator:
-                who["operator"] = True
-        return self._log.fields(msg="rpc", method=rpc.path, code=go_name(code), **who)
 
-
-def _caller(capability: Capability) -> tuple[str, str, str, bool]:
-    """Not the Capability itself, or the cache would keep thousands of expired tokens' claims."""
+def _caller(capability: Capability) -> dict[str, Any]:
     run = str(capability.claims.get("run", ""))
-    return capability.tenant, capability.agent, run, capability.reach.is_operator
+    who = {"colony": capability.tenant, "agent": capability.agent, "run": run}
+    return {**who, "operator": True} if capability.reach.is_operator else who

@@ -3,6 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -16,10 +17,9 @@ _MAX_BUCKETS = 100_000
 
 
 class Policy:
-    def __init__(self, policy: config.Policy, *, as_mindd: bool, clock: Clock) -> None:
+    def __init__(self, policy: config.Policy, *, clock: Clock) -> None:
         self._rules = [_Rule(rule, clock) for rule in policy.rules]
         self._denies_by_default = policy.default == "deny"
-        self._as_mindd = as_mindd
 
     def layer(self, handler: Handler) -> Handler:
         def enforce(call: Call, request: Any) -> Any:
@@ -33,17 +33,11 @@ class Policy:
     def _judged_upload(self, call: Call, messages: Iterator[Any]) -> Iterator[Any]:
         if (first := next(messages, None)) is None:
             return messages
-        try:
-            # mindD does not look inside `init`, so its namespace rules miss every upload.
-            self._judge(call, "" if self._as_mindd else first.init.namespace, first)
-        except StatusError as error:
-            if not self._as_mindd:
-                raise
-            raise StatusError(
-                StatusCode.INVALID_ARGUMENT,
-                f"expected PutInit: rpc error: code = {go_name(error.code)} desc = {error.message}",
-            ) from None
+        self._judge_upload(call, first)
         return chain([first], messages)
+
+    def _judge_upload(self, call: Call, first: Any) -> None:
+        self._judge(call, first.init.namespace, first)
 
     def _judge(self, call: Call, namespace: str, request: Any) -> None:
         for rule in self._rules:
@@ -53,6 +47,7 @@ class Policy:
             raise StatusError(StatusCode.PERMISSION_DENIED, "policy: default deny")
 
 
+@cache
 def go_name(code: StatusCode) -> str:
     """A status as grpc-go prints it."""
     irregular = {StatusCode.OK: "OK", StatusCode.CANCELLED: "Canceled"}

@@ -1,5 +1,7 @@
 """What Runs stored straight in mindD reads the same through a guard that is added later."""
 
+from dataclasses import replace
+
 import pytest
 
 from hived_memory import Event, Issuer, LeaseHeldError, Run, RunMemory
@@ -15,10 +17,14 @@ def open_memory(server, isolation):
     return RunMemory(issuer.grant(RUN, shared={"session": "write"}))
 
 
+def unvouched(entries):
+    return [replace(entry, is_vouched=False) for entry in entries]
+
+
 def contents(blocks):
     return {
         "kv": (blocks.kv.list(), blocks.kv.get("plan")),
-        "episodic": blocks.log("tools").read(),
+        "episodic": unvouched(blocks.log("tools").read()),
         "semantic": blocks.knowledge.search("bees dance"),
         "artifact": (blocks.artifacts.list(), blocks.artifacts.get("report.json")),
     }
@@ -48,5 +54,5 @@ def test_nothing_has_to_move(lab, driver):
             with pytest.raises(LeaseHeldError), blocks.lease("door"):
                 pass
         assert after.resume().state == {"step": 2}
-        assert after.transcript.read() == transcript
+        assert unvouched(after.transcript.read()) == transcript
         assert [entry.payload for entry in transcript] == [1, 2]

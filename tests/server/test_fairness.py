@@ -5,14 +5,14 @@ import threading
 import grpc
 
 from hived_memory import rpcs
-from hived_memory.server import admission
+from hived_memory.server.shares import seats
 from tests.server.harness import Spy, eventually, refusal, succeeds
 
 WAIT = {"key": "run/a/lock", "ttl": {"seconds": 1}, "wait_for": {"seconds": 60}}
 
 
 def test_a_run_that_opens_very_many_idle_calls_is_held_to_its_share(lab):
-    limit = admission.IDLE_CALLS_PER_RUN
+    limit = seats.IDLE_CALLS_PER_RUN[rpcs.EPISODIC_TAIL]
     spy = Spy(rpcs.EPISODIC_TAIL)
     guard = lab.guard(lab.mindd(intercept=spy))
     a, b = lab.run(guard, "a"), lab.run(guard, "b")
@@ -34,21 +34,22 @@ def test_a_run_that_opens_very_many_idle_calls_is_held_to_its_share(lab):
     assert next(a.start(rpcs.EPISODIC_TAIL, include_historical=True)) == event
 
 
-def test_calls_that_send_no_request_count_too(lab, monkeypatch):
-    monkeypatch.setattr(admission, "UNAUTHENTICATED_CALLS", 5)
+def test_calls_that_send_no_request_hold_up_no_other_run(lab):
     stub, done = lab.stub(), threading.Event()
     lab.callback(done.set)
-    stranger = lab.with_token(stub, None)
-    get = stranger.channel.stream_unary(rpcs.KV_GET.path)
-    silent = [get.future(iter(done.wait, True)) for _ in range(8)]
 
-    eventually(lambda: sum(call.done() for call in silent) == 3)
-    assert {call.code() for call in silent if call.done()} == {grpc.StatusCode.RESOURCE_EXHAUSTED}
+    def silent_get(caller):
+        get = caller.channel.stream_unary(rpcs.KV_GET.path)
+        return get.future(iter(done.wait, True), metadata=caller.metadata)
+
+    assert silent_get(lab.with_token(stub, None)).code() is grpc.StatusCode.UNAUTHENTICATED
+    silent = [silent_get(run) for uid in "bcdefgh" for run in [lab.run(stub, uid)] * 3]
     assert lab.run(stub).put("run/a/x").version == 1
+    assert not any(call.done() for call in silent)
 
 
 def test_idle_calls_of_all_runs_together_leave_room_for_others(lab, monkeypatch):
-    monkeypatch.setattr(admission, "IDLE_CALLS", 4)
+    monkeypatch.setattr(seats, "IDLE_CALLS", 4)
     spy = Spy(rpcs.EPISODIC_TAIL)
     stub = lab.stub(intercept=spy)
     tails = [lab.run(stub, uid).start(rpcs.EPISODIC_TAIL) for uid in "bcde"]

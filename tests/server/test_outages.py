@@ -65,7 +65,7 @@ def test_a_guard_serves_only_while_it_reaches_mindd(lab):
 @pytest.mark.parametrize("http", [False, True], ids=["grpc", "http"])
 def test_a_server_that_cannot_start_a_thread_refuses_the_call_and_lives(http):
     with Hive(http=http) as hive, RunMemory(hive.grant(), retry_for=0) as memory:
-        with no_more_threads(lambda thread: ("_serve" if http else "rpc") in thread.name):
+        with no_more_threads(lambda thread: thread.name == "rpc"):
             for call in memory.kv.list, lambda: memory.kv.put("k", b"v"):
                 with pytest.raises(RetryableError):
                     call()

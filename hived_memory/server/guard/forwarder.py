@@ -11,10 +11,10 @@ from grpc import StatusCode
 
 from hived_memory import rpcs
 from hived_memory._wire import artifact
-from hived_memory.server.admission import out_of_threads
 from hived_memory.server.call import Call, StatusError
 from hived_memory.server.guard.tenancy import OWN_TOKEN_REFUSED
 from hived_memory.server.guard.upstream import Link, Upstream
+from hived_memory.server.listeners.pool import out_of_threads
 
 _Metadata: TypeAlias = list[tuple[str, str]]
 

@@ -32,25 +32,22 @@ class Guard(Server):
         log: TextIO | None = None,
     ) -> None:
         self._credentials = Credentials(_own_key(config), clock)
-        super().__init__(config, as_mindd=False, clock=clock, intercept=intercept, log=log)
+        super().__init__(config, clock=clock, intercept=intercept, log=log)
         assert config.upstream
         self._upstream = upstream = config.upstream
         self._mindd = Endpoint.parse(upstream.endpoint)
         self._tls = self._mindd.tls(TLS(**dict(upstream.tls)) if upstream.tls else None)
 
-    def reload(self, config: Config) -> None:
-        """As for the stub, and the guard's own signing key is read again too."""
-        credentials = Credentials(_own_key(config), self._clock)
-        super().reload(config)
-        self._credentials = credentials
-        if self._running:
-            self._tenancy.probe_soon()
-
-    def _with_reloadable_parts_of(self, config: Config) -> Config:
+    def _adopt(self, config: Config) -> None:
+        """The guard's own signing key is read again too."""
+        self._credentials = Credentials(_own_key(config), self._clock)
         assert config.upstream
         key_file = {"signing_key_file": config.upstream.signing_key_file}
+        super()._adopt(config)
         upstream = self._upstream.model_copy(update=key_file)
-        return super()._with_reloadable_parts_of(config).model_copy(update={"upstream": upstream})
+        self.config = self.config.model_copy(update={"upstream": upstream})
+        if self._running:
+            self._tenancy.probe_soon()
 
     def _open_backend(self, running: ExitStack) -> Handler:
         self._tenancy = tenancy = TenancyWatch(

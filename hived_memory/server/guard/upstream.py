@@ -17,11 +17,16 @@ from grpc import StatusCode
 from hived_memory import rpcs
 from hived_memory.clients.endpoint import TLS, Endpoint
 from hived_memory.clients.finalizing import never_finalize
-from hived_memory.clients.grpc_transport import bind, open_channel
+from hived_memory.clients.grpc_transport import bind, open_channel, window
 
 _WATCH_SECONDS = 3  # An open stream holds up mindD's own shutdown, so each is kept short.
 _RETRY_SECONDS = 0.5
-_OPTIONS = ("grpc.enable_http_proxy", 0), ("grpc.lb_policy_name", "round_robin")
+_OPTIONS = (
+    *window(1024 * 1024),
+    ("grpc.max_receive_message_length", 32 * 1024 * 1024),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.lb_policy_name", "round_robin"),
+)
 
 
 class Link:

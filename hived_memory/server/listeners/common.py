@@ -3,31 +3,38 @@
 import errno
 import os
 import socket
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from grpc import StatusCode
 
 from hived_memory.errors import ConfigError
 from hived_memory.rpcs import MAX_MESSAGE_BYTES
-from hived_memory.server.admission import Seat
 from hived_memory.server.call import Call, StatusError
 from hived_memory.server.config import split_address
 
 
 class Service(Protocol):
-    def admit(self, call: Call | None) -> Seat | None: ...
-    def release(self, seat: Seat | None) -> None: ...
-    def handle(self, call: Call, request: Any) -> Any: ...
+    def answer(self, call: Call, read: Callable[[], Any]) -> Any:
+        """The reply, or an iterator of replies. `read` receives the request."""
+
+    def without_token(self) -> AbstractContextManager[None]:
+        """Around a stream of health or reflection."""
 
 
-def bind(address: str, key: str) -> socket.socket:
+def bind(address: str, key: str, *, shared: bool = False) -> socket.socket:
     """A listening socket, or an error that names the config key."""
     host, port = split_address(address)
     both = not host and socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both or host.startswith("[") else socket.AF_INET
     try:
         return socket.create_server(
-            (host.strip("[]"), port), family=family, backlog=1024, dualstack_ipv6=both
+            (host.strip("[]"), port),
+            family=family,
+            backlog=1024,
+            dualstack_ipv6=both,
+            reuse_port=shared,
         )
     except OSError as error:
         if error.errno == errno.EADDRINUSE:

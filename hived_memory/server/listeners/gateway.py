@@ -2,7 +2,8 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -12,11 +13,12 @@ from hived_memory import rpcs
 from hived_memory.server.call import Call, Ending, StatusError
 from hived_memory.server.listeners import json_messages
 from hived_memory.server.listeners.common import Service
-from hived_memory.server.listeners.http import HttpHandler, deadline_exceeded
+from hived_memory.server.listeners.http import Exchange
+from hived_memory.server.listeners.pool import out_of_threads
 
 _ROUTES = {rpc.path: rpc for rpc in rpcs.ALL if rpc.block != "admin"}
-_JSON = "application/json"
-_FORWARDED = (rpcs.TOKEN_HEADER, "traceparent", "tracestate")
+_JSON = {"content-type": "application/json"}
+_FORWARDED = (rpcs.TOKEN_HEADER, rpcs.WAIT_HEADER, rpcs.WATCH_HEADER, "traceparent", "tracestate")
 _TIMEOUT = re.compile(r"([0-9]{1,8})([HMSmun])")
 _SECONDS = {"H": 3600, "M": 60, "S": 1, "m": 1e-3, "u": 1e-6, "n": 1e-9}
 _HTTP_STATUS = {
@@ -36,84 +38,78 @@ _HTTP_STATUS = {
 }
 
 
-class Gateway(HttpHandler[Service]):
-    def answer(self) -> None:
-        try:
-            if not (rpc := _ROUTES.get(self.route)):
-                raise StatusError(StatusCode.NOT_FOUND, "Not Found")
-            if self.command != "POST":
-                raise StatusError(StatusCode.UNIMPLEMENTED, "Method Not Allowed")
-            deadline = self._deadline()
-        except StatusError as error:
-            self._refuse(error)
-            return
-
-        def time_remaining() -> float | None:
-            return None if deadline is None else max(deadline - time.monotonic(), 0)
-
-        with self.server.call_on(self.connection, deadline) as ending:
-            call, seat = Call(rpc, self._metadata(), time_remaining, ending.add), None
-            try:
-                seat = self.app.admit(call)
-                self._serve(call, ending)
-            except StatusError as error:
-                self._refuse(ending.error or error)
-            finally:
-                self.app.release(seat)
-
-    def _serve(self, call: Call, ending: Ending) -> None:
-        rpc = call.rpc
-        request: Any
-        if rpc.uploads:
-            request = _until_ended(ending, json_messages.read_many(rpc.request, self.body))
-        else:
-            request = json_messages.read_one(rpc.request, self.body)
-        if call.time_remaining() == 0:
-            raise deadline_exceeded()
+def answer(service: Service, exchange: Exchange) -> None:
+    try:
+        if not (rpc := _ROUTES.get(exchange.path)):
+            raise StatusError(StatusCode.NOT_FOUND, "Not Found")
+        if exchange.method != "POST":
+            raise StatusError(StatusCode.UNIMPLEMENTED, "Method Not Allowed")
+        if exchange.is_overflow:
+            raise out_of_threads()
+        call = _call(rpc, exchange)
+        read = partial(_read, call, exchange)
         if rpc.streams:
-            self._stream(call, request, ending)
+            _stream(exchange, partial(service.answer, call, read))
         else:
-            reply = json_messages.to_json(self.app.handle(call, request))
-            self.reply(200, msgspec.json.encode(reply), _JSON)
-
-    def _stream(self, call: Call, request: Any, ending: Ending) -> None:
-        """One line per result. The head waits for the first, whose error sets the status."""
-        has_begun = False
-        try:
-            for reply in _until_ended(ending, self.app.handle(call, request)):
-                line = _chunk({"result": json_messages.to_json(reply)})
-                self.wfile.write(line if has_begun else self._stream_head(200) + line)
-                has_begun = True
-            status, last = 200, b""
-        except StatusError as raised:
-            error = ending.error or raised
-            status, last = _HTTP_STATUS.get(error.code, 500), _chunk({"error": _status(error)})
-        self.wfile.write((b"" if has_begun else self._stream_head(status)) + last + b"0\r\n\r\n")
-
-    def _stream_head(self, status: int) -> bytes:
-        return self.head(status, _JSON, {"Transfer-Encoding": "chunked"})
-
-    def _refuse(self, error: StatusError) -> None:
-        headers = {}
+            reply = json_messages.to_json(service.answer(call, read))
+            exchange.reply(200, msgspec.json.encode(reply), _JSON)
+    except StatusError as raised:
+        error, headers = exchange.ending.error or raised, dict(_JSON)
         if error.code is StatusCode.UNAUTHENTICATED:
-            headers["WWW-Authenticate"] = re.sub(r"[^ -~]", "?", error.message[:1000])
+            headers["www-authenticate"] = re.sub(r"[^ -~]", "?", error.message[:1000]).strip()
         body = msgspec.json.encode(_status(error))
-        self.reply(_HTTP_STATUS.get(error.code, 500), body, _JSON, headers)
+        exchange.reply(_HTTP_STATUS.get(error.code, 500), body, headers)
 
-    def _deadline(self) -> float | None:
-        if (timeout := self.headers.get("Grpc-Timeout")) is None:
-            return None
-        if not (match := _TIMEOUT.fullmatch(timeout.strip())):
-            raise StatusError(StatusCode.INVALID_ARGUMENT, f"invalid grpc-timeout: {timeout[:20]}")
-        return time.monotonic() + int(match[1]) * _SECONDS[match[2]]
 
-    def _metadata(self) -> dict[str, str]:
-        metadata: dict[str, str] = {}
-        for name, value in self.headers.items():
-            name = name.lower()
-            if name in _FORWARDED or name.startswith("grpc-metadata-"):
-                metadata.setdefault(name.removeprefix("grpc-metadata-"), value)
-        return metadata
+def _call(rpc: rpcs.Rpc[Any, Any], exchange: Exchange) -> Call:
+    metadata = {
+        name.removeprefix("grpc-metadata-"): value
+        for name, value in exchange.headers.items()
+        if name in _FORWARDED or name.startswith("grpc-metadata-")
+    }
+    if (timeout := exchange.headers.get("grpc-timeout")) is None:
+        return Call(rpc, metadata, lambda: None, exchange.ending.add)
+    if not (match := _TIMEOUT.fullmatch(timeout)):
+        raise StatusError(StatusCode.INVALID_ARGUMENT, f"invalid grpc-timeout: {timeout[:20]}")
+    deadline = time.monotonic() + int(match[1]) * _SECONDS[match[2]]
+    if rpc.streams or rpc.uploads or rpc is rpcs.LEASE_ACQUIRE:  # The rest pass their deadline on.
+        exchange.end_at(deadline, _deadline_exceeded())
+    return Call(rpc, metadata, lambda: max(deadline - time.monotonic(), 0), exchange.ending.add)
+
+
+def _read(call: Call, exchange: Exchange) -> Any:
+    kind = call.rpc.request
+    request: Any
+    if call.rpc.uploads:
+        request = _until_ended(exchange.ending, json_messages.read_many(kind, exchange.body()))
+    else:
+        request = json_messages.read_one(kind, exchange.body())
+    if call.time_remaining() == 0:
+        raise _deadline_exceeded()
+    return request
+
+
+def _stream(exchange: Exchange, replies: Callable[[], Iterator[Any]]) -> None:
+    """One line per result. The head waits for the first, whose error sets the status."""
+    has_begun, status, last = False, 200, b""
+    try:
+        for reply in _until_ended(exchange.ending, replies()):
+            line = _line({"result": json_messages.to_json(reply)})
+            if not has_begun:
+                exchange.begin(200, _JSON)
+            has_begun = True
+            exchange.write(line)
+    except StatusError as raised:
+        error = exchange.ending.error or raised
+        status, last = _HTTP_STATUS.get(error.code, 500), _line({"error": _status(error)})
+    if has_begun:
+        exchange.finish(last)
+    else:
+        exchange.reply(status, last, _JSON)
+
+
+def _deadline_exceeded() -> StatusError:
+    return StatusError(StatusCode.DEADLINE_EXCEEDED, "context deadline exceeded")
 
 
 def _until_ended(ending: Ending, messages: Iterator[Any]) -> Iterator[Any]:
@@ -130,6 +126,5 @@ def _status(error: StatusError) -> dict[str, Any]:
     return {"code": error.code.value[0], "message": error.message}
 
 
-def _chunk(line: Any) -> bytes:
-    text = msgspec.json.encode(line)
-    return b"%x\r\n%b\n\r\n" % (len(text) + 1, text)
+def _line(fields: Any) -> bytes:
+    return msgspec.json.encode(fields) + b"\n"

@@ -17,32 +17,32 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2  # type: ignore[i
 
 from hived_memory import rpcs
 from hived_memory._wire import POOL
-from hived_memory.clients.grpc_transport import BOUNDED_WINDOW, prepare_process
+from hived_memory.clients.grpc_transport import prepare_process, window
 from hived_memory.errors import ConfigError
-from hived_memory.server import admission, config
+from hived_memory.server import config
 from hived_memory.server.call import Call, StatusError
-from hived_memory.server.listeners.common import Service, bind, check_size, dialable
-from hived_memory.server.listeners.pool import Pool
+from hived_memory.server.listeners.common import Service, check_size, dialable
+from hived_memory.server.listeners.pool import Pool, out_of_threads
+from hived_memory.server.shares import seats
 
 _SERVICES = sorted({rpc.service for rpc in rpcs.ALL})
 _REFLECTION = [f"grpc.reflection.{version}.ServerReflection" for version in ("v1", "v1alpha")]
 _NO_DEADLINE = 1e9  # grpcio reports none as one that is centuries away.
 _MAX_STATUS_LENGTH = 2000  # A client drops a call whose trailers pass 8 KiB.
 _OPTIONS = [
-    *BOUNDED_WINDOW,
-    ("grpc.so_reuseport", 0),
+    *window(256 * 1024),  # What gRPC buffers for each call that is waiting for its turn.
+    # Below a Run's share, so that a burst on one connection queues in the client.
+    ("grpc.max_concurrent_streams", seats.CALLS_PER_RUN - 48),
     # Above mindD's limit, so that a request a little too large is refused in mindD's words.
-    ("grpc.max_receive_message_length", 4 * rpcs.MAX_MESSAGE_BYTES),
+    ("grpc.max_receive_message_length", 2 * rpcs.MAX_MESSAGE_BYTES),
     ("grpc.max_metadata_size", 256 * 1024),
-    ("grpc.server.max_pending_requests", admission.THREADS),
-    ("grpc.server.max_pending_requests_hard_limit", 2 * admission.THREADS),
+    ("grpc.server.max_pending_requests", seats.THREADS),
+    ("grpc.server.max_pending_requests_hard_limit", 2 * seats.THREADS),
     # grpc-go's keepalive enforcement, which mindD leaves as it is.
     ("grpc.http2.min_ping_interval_without_data_ms", 5 * 60 * 1000),
     ("grpc.http2.max_ping_strikes", 2),
     ("grpc.keepalive_permit_without_calls", 0),
 ]
-# Below a Run's share, so that a burst on one connection queues in the client and is not refused.
-_FAIR_SHARE = [("grpc.max_concurrent_streams", admission.CALLS_PER_RUN - 24)]
 
 POOL.AddSerializedFile(health_pb2.DESCRIPTOR.serialized_pb)
 POOL.AddSerializedFile(reflection_pb2.DESCRIPTOR.serialized_pb)
@@ -50,7 +50,7 @@ POOL.AddSerializedFile(reflection_pb2.DESCRIPTOR.serialized_pb)
 
 class GrpcListener:
     def __init__(
-        self, service: Service, settings: config.Grpc, *, address: str, as_mindd: bool
+        self, service: Service, settings: config.Grpc, *, address: str, shared: bool
     ) -> None:
         self._service = service
         self._has_started = False
@@ -59,8 +59,8 @@ class GrpcListener:
         if settings.uds:
             _check_socket_path(settings.uds)
         prepare_process()
-        self._pool = Pool(admission.THREADS)
-        self._server = grpc.server(self._pool, options=_OPTIONS + ([] if as_mindd else _FAIR_SHARE))
+        self._pool = Pool(seats.THREADS)
+        self._server = grpc.server(self._pool, options=[*_OPTIONS, ("grpc.so_reuseport", shared)])
         # Its other mode sends under a lock that grpcio's one serving thread takes too: a deadlock.
         self._health = health.HealthServicer(experimental_non_blocking=False)
         self.set_serving(True)
@@ -94,7 +94,6 @@ class GrpcListener:
             self._health.set(name, states.SERVING if is_serving else states.NOT_SERVING)
 
     def _listen(self, address: str, credentials: grpc.ServerCredentials | None) -> int:
-        bind(address, "server.grpc.tcp").close()  # grpcio would not say why it cannot bind.
         target = f"[::]{address}" if address.startswith(":") else address
         try:
             if credentials:
@@ -149,34 +148,28 @@ class GrpcListener:
             [grpc.method_handlers_generic_handler(*each) for each in methods.items()]
         )
 
-    def _admit(self, call: Call | None) -> admission.Seat | None:
+    def _check_thread(self) -> None:
         if self._pool.is_overflow:
-            raise admission.out_of_threads()
-        return self._service.admit(call)
+            raise out_of_threads()
 
     def _answer(self, rpc: rpcs.Rpc[Any, Any], frames: Iterator[bytes], context: Any) -> Any:
-        call, service, seat = _call(rpc, context), self._service, None
+        read = partial(_upload if rpc.uploads else _only_request, rpc, frames)
         try:
-            seat = self._admit(call)
-            request = _upload(rpc, frames) if rpc.uploads else _only_request(rpc, frames)
-            return service.handle(call, request).SerializeToString()
+            self._check_thread()
+            return self._service.answer(_call(rpc, context), read).SerializeToString()
         except StatusError as error:
             _abort(context, error)
-        finally:
-            service.release(seat)
 
     def _stream(
         self, rpc: rpcs.Rpc[Any, Any], frames: Iterator[bytes], context: Any
     ) -> Iterator[bytes]:
-        call, service, seat = _call(rpc, context), self._service, None
+        read = partial(_only_request, rpc, frames)
         try:
-            seat = self._admit(call)
-            for reply in service.handle(call, _only_request(rpc, frames)):
+            self._check_thread()
+            for reply in self._service.answer(_call(rpc, context), read):
                 yield reply.SerializeToString()
         except StatusError as error:
             _abort(context, error)
-        finally:
-            service.release(seat)
 
     def _watch_health(self, request: Any, context: Any) -> Iterator[Any]:
         statuses = self._health.Watch(request, context)
@@ -186,14 +179,12 @@ class GrpcListener:
     def _without_token(
         self, method: Callable[[Any, Any], Iterator[Any]], requests: Any, context: Any
     ) -> Iterator[Any]:
-        seat = None
         try:
-            seat = self._admit(None)
-            yield from method(requests, context)
+            self._check_thread()
+            with self._service.without_token():
+                yield from method(requests, context)
         except StatusError as error:
             _abort(context, error)
-        finally:
-            self._service.release(seat)
 
 
 def _call(rpc: rpcs.Rpc[Any, Any], context: Any) -> Call:

@@ -1,242 +1,268 @@
-"""A small HTTP/1.1 server: a thread per connection, keep-alive, streamed bodies and draining."""
+"""uvicorn in front of handlers that block, each on a thread of its own."""
 
-import re
-import select
-import selectors
+import asyncio
+import logging
 import socket
 import ssl
 import threading
 import time
-from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, TypeVar
 
-from grpc import StatusCode
+import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from hived_memory.server.call import Ending, StatusError
-from hived_memory.server.listeners.common import bind, dialable
+from hived_memory.server.listeners.common import dialable
+from hived_memory.server.listeners.pool import Pool
+from hived_memory.server.shares.seats import THREADS
+
+T = TypeVar("T")
 
 CONNECTIONS = 4096
-CONNECTIONS_PER_HOST = 1024
+CONNECTIONS_PER_HOST = 2048
 _SILENCE_SECONDS = 120
-_POLL_SECONDS = 0.05
-_READ_BYTES = 1024 * 1024
-_HUNG_UP = getattr(select, "POLLRDHUP", select.POLLHUP)  # Only Linux tells the two apart.
-_CHUNK_SIZE = re.compile(rb"([0-9a-fA-F]{1,15})(;.*)?\r\n")
-
-App = TypeVar("App")
+_MAX_HEAD_BYTES = 256 * 1024
+_SMALL_BODY = 64 * 1024
+_PIECE_BYTES = 512 * 1024
+_UNHEARD = logging.Logger("uvicorn", logging.CRITICAL)  # The chain writes the log.
 
 
-class HttpListener(Generic[App]):
+class Exchange:
+    """One request and its reply. All but `run` is for the handler's thread."""
+
+    def __init__(self, scope: Any, receive: Any, send: Any) -> None:
+        self.method: str = scope["method"]
+        self.path: str = scope["path"]
+        # Reversed, so that the first value of a repeated header counts.
+        self.headers = {n.decode(): v.decode("latin-1") for n, v in reversed(scope["headers"])}
+        self.ending = Ending()
+        """Ends with the reply, or when the caller hangs up."""
+        self.is_overflow = False
+        self._receive, self._send = receive, send
+        self._loop = asyncio.get_running_loop()
+        self._outbox: asyncio.Queue[list[dict[str, Any]] | None] = asyncio.Queue()
+        self._tasks: list[asyncio.Task[None] | asyncio.TimerHandle] = []
+        self._start = b""
+        self._has_more = True
+        self._unsent_bytes = 0
+
+    async def run(self, pool: Pool, answer: Callable[["Exchange"], None]) -> None:
+        def work() -> None:
+            try:
+                self.is_overflow = pool.is_overflow
+                answer(self)
+            finally:
+                self._post(None)
+
+        try:
+            if int(self.headers.get("content-length", _SMALL_BODY)) < _SMALL_BODY:
+                self._start = await self._read(_SMALL_BODY)  # It spares two changes of thread.
+            pool.submit(work)
+            while messages := await self._outbox.get():
+                for message in messages:
+                    await self._send(message)
+                self._outbox.task_done()
+        except StatusError:
+            pass  # Nobody is left to tell.
+        finally:
+            self.ending.end()
+            for task in self._tasks:
+                task.cancel()
+
+    def body(self) -> Iterator[bytes]:
+        """The body in pieces. It ends only where the caller ended it, and raises otherwise."""
+        yield self._start
+        while self._has_more:
+            yield self._on_loop(self._read(_PIECE_BYTES))
+
+    def end_at(self, deadline: float, error: StatusError) -> None:
+        def arm() -> None:
+            timer = self._loop.call_later(deadline - time.monotonic(), self.ending.end, error)
+            self._tasks.append(timer)
+
+        self._loop.call_soon_threadsafe(arm)
+
+    def reply(self, status: int, body: bytes, headers: Mapping[str, str]) -> None:
+        head = _head(status, {**headers, "content-length": str(len(body))})
+        # The end of a large body is sent apart, because that waits until the rest has left.
+        self._post([head, _part(body), _END] if len(body) > _SMALL_BODY else [head, _last(body)])
+
+    def begin(self, status: int, headers: Mapping[str, str]) -> None:
+        self._post([_head(status, headers)])
+
+    def write(self, piece: bytes) -> None:
+        self._post([_part(piece)])
+        self._unsent_bytes += len(piece)
+        if self._unsent_bytes > _PIECE_BYTES:
+            self._on_loop(self._outbox.join())
+            self._unsent_bytes = 0
+
+    def finish(self, piece: bytes) -> None:
+        self._post([_last(piece)])
+
+    def _post(self, messages: list[dict[str, Any]] | None) -> None:
+        self._loop.call_soon_threadsafe(self._outbox.put_nowait, messages)
+
+    def _on_loop(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    async def _read(self, enough: int) -> bytes:
+        pieces, size = [], 0
+        while self._has_more and size < enough:
+            message = await self._receive()
+            if message["type"] == "http.disconnect":
+                raise StatusError("INVALID_ARGUMENT", "unexpected EOF")
+            pieces.append(message["body"])
+            size, self._has_more = size + len(message["body"]), message["more_body"]
+            if "transfer-encoding" in self.headers:  # An upload is passed on as it arrives.
+                break
+        if not self._has_more:
+            self._tasks.append(self._loop.create_task(self._end_on_hang_up()))
+        return b"".join(pieces)
+
+    async def _end_on_hang_up(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self.ending.end(StatusError("CANCELLED", "context canceled"))
+
+
+def _head(status: int, headers: Mapping[str, str]) -> dict[str, Any]:
+    encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
+    return {"type": "http.response.start", "status": status, "headers": encoded}
+
+
+def _part(body: bytes) -> dict[str, Any]:
+    return {"type": "http.response.body", "body": body, "more_body": True}
+
+
+def _last(body: bytes) -> dict[str, Any]:
+    return {"type": "http.response.body", "body": body}
+
+
+_END = _last(b"")
+
+
+class _Connection(HttpToolsProtocol):
+    """Adds the limits that uvicorn leaves to a proxy: on connections, on heads and on silence."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.logger, self.access_log = _UNHEARD, False
+        self.head_bytes = 0
+        self.heard_at = time.monotonic()
+        self._host = self.client and self.client[0]
+        self._hosts: Counter[Any] = self.app_state["hosts"]
+        self._hosts[self._host] += 1
+        if len(self.connections) > CONNECTIONS or self._hosts[self._host] > CONNECTIONS_PER_HOST:
+            transport.abort()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if left := self._hosts.pop(self._host) - 1:
+            self._hosts[self._host] = left
+
+    def data_received(self, data: bytes) -> None:  # type: ignore[override]
+        self.heard_at = time.monotonic()
+        self.head_bytes += len(data)
+        super().data_received(data)
+        if self.head_bytes > _MAX_HEAD_BYTES:
+            self.transport.abort()
+
+    def on_body(self, body: bytes) -> None:
+        self.head_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self.head_bytes = 0
+        super().on_message_complete()
+
+    def eof_received(self) -> None:
+        if self.cycle and self.cycle.more_body and not self.cycle.response_started:
+            self.send_400_response("unexpected EOF")
+
+    def resume_writing(self) -> None:
+        self.heard_at = time.monotonic()
+        super().resume_writing()
+
+    def hang_up_if_silent(self) -> None:
+        is_answering = self.cycle and not self.cycle.response_complete
+        is_our_wait = self.flow.read_paused or (is_answering and not self.cycle.more_body)
+        if is_our_wait and not self.flow.write_paused:
+            self.heard_at = time.monotonic()
+        if time.monotonic() - self.heard_at > _SILENCE_SECONDS:
+            self.transport.abort()
+
+
+class HttpListener(uvicorn.Server):
+    """Serves from when it is made, on an event loop of its own."""
+
     def __init__(
         self,
-        app: App,
-        handler: "type[HttpHandler[App]]",
-        *,
+        answer: Callable[[Exchange], None],
+        listening: socket.socket,
         address: str,
-        key: str,
         tls: ssl.SSLContext | None = None,
     ) -> None:
-        self.app = app
-        self.is_draining = False
-        self._handler = handler
-        self._tls = tls
-        self._socket = bind(address, key)
-        self._socket.setblocking(False)
-        self.port: int = self._socket.getsockname()[1]
+        async def app(scope: Any, receive: Any, send: Any) -> None:
+            await Exchange(scope, receive, send).run(self.pool, answer)
+
+        config = uvicorn.Config(
+            app,
+            http=_Connection,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            proxy_headers=False,
+            backlog=1024,
+            timeout_keep_alive=_SILENCE_SECONDS,
+        )
+        config.load()
+        config.ssl = tls
+        super().__init__(config)
+        self.port: int = listening.getsockname()[1]
         self.url = f"{'https' if tls else 'http'}://{dialable(address, self.port)}"
-        self._changed = threading.Condition()
-        self._connections: set[socket.socket] = set()
-        self._hosts: Counter[str] = Counter()
-        self._calls: dict[socket.socket, tuple[Ending, float | None]] = {}
-        self._wake, self._woken = socket.socketpair()
-        self._acceptor = threading.Thread(target=self._accept_until_woken, name="http", daemon=True)
-        self._acceptor.start()
+        self.pool = Pool(THREADS)
+        self._grace: Future[float] = Future()
+        self._thread = threading.Thread(target=self.run, args=([listening],), daemon=True)
+        self._thread.start()
 
     def stop(self, grace: float) -> None:
-        """Refuses new connections, gives open calls `grace` seconds, then cuts what is left."""
-        self.is_draining = True
-        self._wake.close()
-        self._acceptor.join()
-        with self._changed:
-            self._changed.wait_for(lambda: not self._calls, grace)
-            for connection in self._connections:
-                with suppress(OSError):
-                    socket.socket.shutdown(connection, socket.SHUT_RDWR)
-            for ending, _ in self._calls.values():
-                ending.end(StatusError(StatusCode.UNAVAILABLE, "the server is shutting down"))
-            self._changed.wait_for(lambda: not self._connections, 5)
+        """Refuses new connections, and gives open calls `grace` seconds."""
+        if not self._grace.done():
+            self._grace.set_result(grace)
 
-    @contextmanager
-    def call_on(self, connection: socket.socket, deadline: float | None) -> Iterator[Ending]:
-        """Ends the call if its caller hangs up or its deadline passes."""
-        ending = Ending()
-        with self._changed:
-            self._calls[connection] = ending, deadline
-        try:
-            yield ending
-        finally:
-            ending.end()
-            with self._changed:
-                del self._calls[connection]
-                self._changed.notify_all()
+    def close(self) -> None:
+        self.stop(0)
+        self._thread.join()
+        self.pool.shutdown()
 
-    def _accept_until_woken(self) -> None:
-        with self._socket, self._woken, selectors.DefaultSelector() as selector:
-            selector.register(self._socket, selectors.EVENT_READ)
-            selector.register(self._woken, selectors.EVENT_READ)
-            next_sweep = 0.0
-            while not self.is_draining:
-                if selector.select(_POLL_SECONDS):
-                    self._accept()
-                if (now := time.monotonic()) >= next_sweep:
-                    next_sweep = now + _POLL_SECONDS
-                    self._end_abandoned_calls(now)
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        self.lifespan.state["hosts"] = Counter()
+        await super().startup(sockets)
 
-    def _accept(self) -> None:
-        try:
-            connection, (host, *_) = self._socket.accept()
-        except BlockingIOError:
-            return
-        except OSError:  # Out of descriptors, most likely; the queue keeps the connection.
-            time.sleep(_POLL_SECONDS)
-            return
-        with self._changed:
-            if len(self._connections) >= CONNECTIONS or self._hosts[host] >= CONNECTIONS_PER_HOST:
-                connection.close()
-                return
-            if self._tls:
-                try:
-                    connection = self._tls.wrap_socket(
-                        connection, server_side=True, do_handshake_on_connect=False
-                    )
-                except OSError:
-                    return
-            self._connections.add(connection)
-            self._hosts[host] += 1
-        try:
-            threading.Thread(target=self._serve, args=(connection, host), daemon=True).start()
-        except RuntimeError:  # Out of threads. Those that exist go on serving.
-            self._hang_up(connection, host)
+    async def main_loop(self) -> None:
+        stopping = asyncio.wrap_future(self._grace)
+        while not (await asyncio.wait([stopping], timeout=_SILENCE_SECONDS / 10))[0]:
+            for connection in self._connections():
+                connection.hang_up_if_silent()
 
-    def _serve(self, connection: socket.socket, host: str) -> None:
-        try:
-            with suppress(OSError):
-                self._handler(connection, (host, 0), self)  # type: ignore[arg-type]
-        finally:
-            self._hang_up(connection, host)
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        for server in self.servers:
+            server.close()
+        for connection in self._connections():
+            connection.shutdown()
+        await self._wait_for_calls(self._grace.result())
+        for connection in self._connections():
+            connection.transport.abort()
+        await self._wait_for_calls(5)
 
-    def _hang_up(self, connection: socket.socket, host: str) -> None:
-        with self._changed:
-            self._connections.remove(connection)
-            self._hosts -= Counter([host])
-            connection.close()
-            self._changed.notify_all()
+    def _connections(self) -> list[_Connection]:
+        return [each for each in self.server_state.connections if isinstance(each, _Connection)]
 
-    def _end_abandoned_calls(self, now: float) -> None:
-        with self._changed:
-            for connection, (ending, deadline) in self._calls.items():
-                if deadline is not None and now >= deadline:
-                    ending.end(deadline_exceeded())
-                elif _has_hung_up(connection):
-                    ending.end(StatusError(StatusCode.CANCELLED, "context canceled"))
-
-
-def deadline_exceeded() -> StatusError:
-    return StatusError(StatusCode.DEADLINE_EXCEEDED, "context deadline exceeded")
-
-
-def _has_hung_up(connection: socket.socket) -> bool:
-    poll = select.poll()
-    poll.register(connection, _HUNG_UP)
-    return bool(poll.poll(0))
-
-
-def _shared(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    """The guard relays an upload from a second thread, which may still be reading when it fails."""
-    lock = threading.Lock()
-
-    def next_piece() -> bytes:
-        with lock:
-            return next(pieces, b"")
-
-    return iter(next_piece, b"")
-
-
-class HttpHandler(BaseHTTPRequestHandler, ABC, Generic[App]):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-    timeout = _SILENCE_SECONDS
-    server: HttpListener[App]  # type: ignore[assignment]
-
-    @abstractmethod
-    def answer(self) -> None:
-        """Replies to the request in `command`, `route`, `headers` and `body`."""
-
-    def _dispatch(self) -> None:
-        self.app = self.server.app
-        self.route = self.path.partition("?")[0]
-        self.body = _shared(self._read_body())
-        self.answer()
-        # Closing on unread bytes would reset the connection, and could lose the reply.
-        with suppress(StatusError):
-            give_up_at = time.monotonic() + 5
-            for _ in self.body:
-                if time.monotonic() > give_up_at:
-                    self.close_connection = True
-                    break
-
-    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = _dispatch
-
-    def log_message(self, format: str, *args: Any) -> None:
-        """The chain writes the access log."""
-
-    def reply(
-        self, status: int, body: bytes, content_type: str, headers: Mapping[str, str] = {}
-    ) -> None:
-        head = self.head(status, content_type, {"Content-Length": str(len(body)), **headers})
-        self.wfile.write(head if self.command == "HEAD" else head + body)
-
-    def head(self, status: int, content_type: str, headers: Mapping[str, str]) -> bytes:
-        self.close_connection |= self.server.is_draining
-        lines = [
-            f"HTTP/1.1 {status} {self.responses.get(status, ('',))[0]}",
-            f"Content-Type: {content_type}",
-            *(f"{name}: {value}" for name, value in headers.items()),
-            *(["Connection: close"] if self.close_connection else []),
-            "\r\n",
-        ]
-        return "\r\n".join(lines).encode()
-
-    def _read_body(self) -> Iterator[bytes]:
-        """The body in pieces. It ends only where the caller ended it, and raises otherwise."""
-        try:
-            if "Transfer-Encoding" not in self.headers:
-                yield from self._read_exactly(int(self.headers.get("Content-Length", 0)))
-                return
-            if self.headers["Transfer-Encoding"].lower() != "chunked":
-                raise ValueError
-            while size := self._read_chunk_size():
-                yield from self._read_exactly(size)
-                if self.rfile.read(2) != b"\r\n":
-                    raise ValueError
-            while self.rfile.readline(8192).strip():
-                pass  # trailers
-        except (OSError, ValueError):
-            self.close_connection = True
-            raise StatusError(StatusCode.INVALID_ARGUMENT, "unexpected EOF") from None
-
-    def _read_chunk_size(self) -> int:
-        if not (match := _CHUNK_SIZE.fullmatch(self.rfile.readline(8192))):
-            raise ValueError
-        return int(match[1], 16)
-
-    def _read_exactly(self, size: int) -> Iterator[bytes]:
-        while size:
-            if size < 0 or not (piece := self.rfile.read(min(size, _READ_BYTES))):
-                raise ValueError
-            size -= len(piece)
-            yield piece
+    async def _wait_for_calls(self, seconds: float) -> None:
+        with suppress(ValueError):  # There are none.
+            await asyncio.wait(self.server_state.tasks, timeout=seconds)

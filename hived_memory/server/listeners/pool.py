@@ -7,6 +7,8 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
+from hived_memory.server.call import StatusError
+
 _SPARE_THREADS = 16
 
 
@@ -73,6 +75,13 @@ class Pool(ThreadPoolExecutor):
         with self._changed:
             self._alive -= 1
             self._changed.notify()
+
+
+def out_of_threads() -> StatusError:
+    return StatusError(
+        "RESOURCE_EXHAUSTED",
+        "the server cannot start another thread; try again, or raise its limit on processes",
+    )
 
 
 def _run(future: Future[Any], job: Callable[[], Any]) -> None:

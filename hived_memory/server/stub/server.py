@@ -1,14 +1,18 @@
 """The stub as a server that runs inside the caller's process."""
 
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
+from hived_memory.server.auth import Authenticator
 from hived_memory.server.base import Server
-from hived_memory.server.call import Clock, Handler, Layer
+from hived_memory.server.call import Call, Clock, Handler, Layer
 from hived_memory.server.config import Config
+from hived_memory.server.policy import Policy
 from hived_memory.server.stub.configured import open_backend
+from hived_memory.server.stub.imitation import MinddAuthenticator, MinddPolicy
 
 
 class Stub(Server):
@@ -28,7 +32,8 @@ class Stub(Server):
         intercept: Layer | None = None,
         log: TextIO | None = None,
     ) -> None:
-        super().__init__(config, as_mindd=as_mindd, clock=clock, intercept=intercept, log=log)
+        super().__init__(config, clock=clock, intercept=intercept, log=log)
+        self._as_mindd = as_mindd
         self._data = data
         self._in_memory: Handler | None = None
         self._memory = ExitStack()
@@ -37,6 +42,18 @@ class Stub(Server):
         self.stop()
         self._memory.close()
         self._in_memory = None
+
+    def answer(self, call: Call, read: Callable[[], Any]) -> Any:
+        return self._chain(call, read()) if self._as_mindd else super().answer(call, read)
+
+    def _confined(self, backend: Handler, running: ExitStack) -> Handler:
+        return backend if self._as_mindd else super()._confined(backend, running)
+
+    def _judges(self) -> tuple[Authenticator, Policy]:
+        if not self._as_mindd:
+            return super()._judges()
+        keys, clock = self.config.auth.paseto.keys, self._clock
+        return MinddAuthenticator(keys, clock=clock), MinddPolicy(self.config.policy, clock=clock)
 
     def _open_backend(self, running: ExitStack) -> Handler:
         backend = self._in_memory or open_backend(

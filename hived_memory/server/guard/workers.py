@@ -1,0 +1,215 @@
+"""One guard as several processes, among which the kernel spreads the connections.
+
+The process that was started is the first worker, and looks after the others. Each of those obeys
+it over a socket, and exits the moment that socket closes, so none outlives a first that is killed.
+"""
+
+import mmap
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from math import ceil
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from typing import Any
+
+from hived_memory.errors import ConfigError, HivedMemoryError
+from hived_memory.server import process
+from hived_memory.server.config import Config
+from hived_memory.server.guard.server import Guard
+from hived_memory.server.log import ERROR
+from hived_memory.server.place import Place
+from hived_memory.server.shares.pace import BOARD_BYTES
+
+_START_SECONDS = 60.0
+_ANSWER_SECONDS = 10.0
+_RESTART_SECONDS = 0.5
+_METRICS = "metrics"
+
+
+def how_many(asked: int | None) -> int:
+    if sys.platform == "linux":
+        return asked or _cores()
+    if asked and asked > 1:
+        raise ConfigError("only Linux spreads a port over several processes; use one worker")
+    return 1
+
+
+def _cores() -> int:
+    cores = len(os.sched_getaffinity(0))
+    with suppress(OSError, ValueError):  # No container's quota holds.
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        return min(cores, ceil(quota / period))
+    return cores
+
+
+class Crew(Place):
+    """The first worker's place."""
+
+    shares_ports = True
+
+    def __init__(self, guard: Guard, size: int) -> None:
+        super().__init__()
+        self.guard = guard
+        self.board_file = os.memfd_create("hived-memory")
+        os.ftruncate(self.board_file, BOARD_BYTES)
+        self.board = _board_in(self.board_file)
+        self.is_stopping = threading.Event()
+        self._others = [_Other(self) for _ in range(size - 1)]
+
+    @contextmanager
+    def at_work(self) -> Iterator[None]:
+        """Once the first is serving. All serve inside the block, and all drain from its end."""
+        try:
+            for other in self._others:
+                other.start()
+            for other in self._others:
+                if problem := other.ask((self.guard.config, self.ports), _START_SECONDS):
+                    raise ConfigError(f"a worker could not start: {problem}")
+                threading.Thread(target=other.replace_whenever_it_dies, daemon=True).start()
+            yield
+        finally:
+            self.is_stopping.set()
+            for other in self._others:
+                other.terminate()
+
+    def join(self) -> None:
+        for other in self._others:
+            other.join(self.guard.config.server.shutdown_timeout + _ANSWER_SECONDS)
+
+    def reload_others(self, config: Config) -> None:
+        for other in self._others:
+            if other.ask(config):
+                other.kill()  # Its successor starts with the new config.
+
+    def metrics_of_others(self) -> Iterable[Any]:
+        return [metric for other in self._others for metric in other.metrics()]
+
+
+class _Other:
+    """A worker and its successors, as the first sees them."""
+
+    def __init__(self, crew: Crew) -> None:
+        self._crew = crew
+        self._asking = threading.RLock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._metrics: list[Any] = []
+        self._metrics_of_the_dead: list[Any] = []
+        """Without them the sums would fall, which reads as a restart and then a spike."""
+
+    def start(self) -> None:
+        self._pipe, theirs = Pipe()
+        with theirs:
+            files = theirs.fileno(), self._crew.board_file
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, *map(str, files)],
+                pass_fds=files,
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+                start_new_session=True,  # A terminal's signals are for the first.
+            )
+
+    def ask(self, order: object, seconds: float = _ANSWER_SECONDS) -> Any:
+        """Its answer; or, as text, what went wrong."""
+        with self._asking:
+            with suppress(OSError, EOFError):
+                self._pipe.send(order)
+                if self._pipe.poll(seconds):
+                    return self._pipe.recv()
+            self.kill()
+            return "it did not answer"
+
+    def metrics(self) -> list[Any]:
+        with self._asking:
+            if not self._crew.is_stopping.is_set() and type(new := self.ask(_METRICS)) is list:
+                self._metrics = new
+            return self._metrics + self._metrics_of_the_dead
+
+    def replace_whenever_it_dies(self) -> None:
+        crew, log = self._crew, self._crew.guard.log
+        while self._process:
+            status = self._process.wait()
+            if crew.is_stopping.wait(_RESTART_SECONDS):
+                return
+            log.write(ERROR, "a worker ended, and is being replaced", status=status)
+            with self._asking:
+                self._bury_metrics()
+                try:
+                    self.start()
+                    problem = self.ask((crew.guard.config, crew.ports), _START_SECONDS)
+                except OSError as error:
+                    problem = error.strerror
+            if problem:
+                log.write(ERROR, "a worker could not start", error=problem)
+            if crew.is_stopping.is_set():
+                self.terminate()
+
+    def terminate(self) -> None:
+        if self._process:
+            self._process.terminate()
+
+    def kill(self) -> None:
+        if self._process:
+            self._process.kill()
+
+    def join(self, seconds: float) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            if self._process:
+                self._process.wait(seconds)
+        self.kill()
+
+    def _bury_metrics(self) -> None:
+        if self._metrics:
+            from hived_memory.server.metrics import summed
+
+            counts = [each for each in self._metrics if each.type != "gauge"]
+            self._metrics, self._metrics_of_the_dead = (
+                [],
+                summed(self._metrics_of_the_dead + counts),
+            )
+
+
+def _board_in(file: int) -> memoryview:
+    return memoryview(mmap.mmap(file, BOARD_BYTES))
+
+
+def _work(pipe: Connection, board_file: int) -> None:
+    """The life of a worker other than the first."""
+    place = Place()
+    place.shares_ports, place.is_first, place.board = True, False, _board_in(board_file)
+    with process.signals() as signals:
+        try:
+            config, place.ports = pipe.recv()
+            guard = Guard(config, log=process.log_stream())
+            guard.place = place
+            guard.start()
+        except HivedMemoryError as error:
+            pipe.send(str(error))
+            return
+        process.tune()
+        threading.Thread(target=_obey, args=(pipe, guard), daemon=True).start()
+        while next(signals) == signal.SIGHUP:
+            pass
+    guard.stop(config.server.shutdown_timeout)
+
+
+def _obey(pipe: Connection, guard: Guard) -> None:
+    answer: Any = None
+    try:
+        while True:
+            pipe.send(answer)
+            order, answer = pipe.recv(), None
+            if order == _METRICS and guard.metrics:
+                answer = guard.metrics.collect()
+            else:
+                guard.reload(order)
+    finally:  # The first is gone, or this one cannot follow it.
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    with suppress(EOFError, BrokenPipeError):
+        _work(Connection(int(sys.argv[1])), int(sys.argv[2]))

@@ -1,0 +1,255 @@
+"""Holds a Range until its session has news, so that an idle reader makes no calls.
+
+A Range with the header `hived-wait: <seconds>` is answered with two events that hold only a cursor.
+The first comes at once, and shows that the wait is understood. The second, with the newest cursor,
+comes when the session has an event after `after_cursor`, or when the time is up. With the header
+`hived-watch: <version> <namespace> <key>` it also comes when that kv record has another version.
+
+News may come through any other server, so it is heard from the backend: one Tail serves all the
+waiters of a Colony, and their kv records are read together. Nothing here outlives its waiters.
+"""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from queue import Empty, SimpleQueue
+from typing import Any
+from urllib.parse import unquote
+
+from hived_memory import rpcs
+from hived_memory._wire import episodic, kv
+from hived_memory.clients.aside import start_thread
+from hived_memory.clients.episodic import Watch
+from hived_memory.server.call import Call, Capability, Ending, Handler, StatusError
+from hived_memory.server.checks import check_request
+
+_LONGEST_WAIT = 300.0
+_LINGER_SECONDS = 5.0
+_LOOKS_AT_ONCE = 8
+_LOOK_SECONDS = 10.0
+_LONGEST_KEY = 2048
+_KEYS_PER_READ = 64
+# A round of kv reads is followed by a rest that grows with it, so its cost has a ceiling.
+_LEAST_REST = 0.25
+_REST_PER_READ, _REST_PER_KEY, _REST_PER_BYTE = 0.02, 0.0005, 0.5e-6
+
+
+@dataclass(eq=False)
+class _Waiter:
+    capability: Capability
+    session: str
+    watch: Watch | None
+    bell: SimpleQueue[int | None] = field(default_factory=SimpleQueue)
+    """Rung with a cursor, or with None if news can no longer be heard."""
+
+
+@dataclass(eq=False)
+class _Feed:
+    """One namespace of one Colony."""
+
+    ending: Ending = field(default_factory=Ending)
+    sessions: dict[str, set[_Waiter]] = field(default_factory=dict)
+    is_listening: bool = True
+    has_started: SimpleQueue[None] = field(default_factory=SimpleQueue)
+    """Holds one item from when the feed knows the cursor that it starts at."""
+    used_at: float = 0.0
+
+
+def is_held(call: Call) -> bool:
+    return call.rpc is rpcs.EPISODIC_RANGE and rpcs.WAIT_HEADER in call.headers
+
+
+class News:
+    """A handler in front of the backend. Confinement has already vetted the session."""
+
+    def __init__(self, backend: Handler) -> None:
+        self._backend = backend
+        self._lock = threading.Lock()
+        self._feeds: dict[tuple[str, str], _Feed] = {}
+        self._looks: SimpleQueue[None] = SimpleQueue()
+        for _ in range(_LOOKS_AT_ONCE):
+            self._looks.put(None)
+        self._is_tending = self._is_closed = False
+
+    def __call__(self, call: Call, request: Any) -> Any:
+        if is_held(call) and request.session_id:
+            return self._hold(call, request)
+        return self._backend(call, request)
+
+    def close(self) -> None:
+        """Sends every waiter away, now and from now on."""
+        self._is_closed = True
+        for feed in self._feeds.copy().values():
+            feed.ending.end()
+
+    def _hold(self, call: Call, request: episodic.RangeRequest) -> Iterator[episodic.Event]:
+        seconds, watch = _terms(call)
+        waiter, after = _Waiter(call.capability, request.session_id, watch), request.after_cursor
+        call.on_end(lambda: waiter.bell.put(None))
+        yield episodic.Event(cursor=after)
+        feed = self._join(request.namespace, waiter)
+        try:
+            with suppress(Empty):
+                feed.has_started.put(feed.has_started.get(timeout=_LOOK_SECONDS))
+            # Only now: whatever this look misses, the feed will bring.
+            cursor: int | None = self._newest(call.capability, request.namespace, waiter.session)
+            if (cursor or 0) <= after:
+                with suppress(Empty):
+                    left = call.time_remaining()
+                    cursor = waiter.bell.get(
+                        timeout=seconds if left is None else min(seconds, left)
+                    )
+            if cursor is None:
+                raise StatusError("UNAVAILABLE", "the wait was broken off")
+            yield episodic.Event(cursor=max(cursor, after))
+        finally:
+            self._leave(feed, waiter)
+
+    def _join(self, namespace: str, waiter: _Waiter) -> _Feed:
+        name = waiter.capability.tenant, namespace
+        with self._lock:
+            if not (feed := self._feeds.get(name)) or not feed.is_listening:
+                feed = self._feeds[name] = _Feed()
+                self._start(feed, waiter.capability, namespace)
+            feed.sessions.setdefault(waiter.session, set()).add(waiter)
+        if self._is_closed or not feed.is_listening:
+            waiter.bell.put(None)
+        return feed
+
+    def _start(self, feed: _Feed, capability: Capability, namespace: str) -> None:
+        try:
+            start_thread(lambda: self._listen(feed, capability, namespace), "news")
+            if not self._is_tending:
+                start_thread(self._tend, "news")
+                self._is_tending = True
+        except RuntimeError:  # Out of threads, so the reader will have to poll.
+            feed.is_listening = False
+            feed.has_started.put(None)
+            feed.ending.end()
+
+    def _leave(self, feed: _Feed, waiter: _Waiter) -> None:
+        with self._lock:
+            feed.used_at = time.monotonic()
+            feed.sessions[waiter.session].discard(waiter)
+            if not feed.sessions[waiter.session]:
+                del feed.sessions[waiter.session]
+
+    def _waiters(self, feed: _Feed) -> list[_Waiter]:
+        with self._lock:
+            return [waiter for waiters in feed.sessions.values() for waiter in waiters]
+
+    def _newest(self, capability: Capability, namespace: str, session: str = "") -> int:
+        request = episodic.RangeRequest(
+            namespace=namespace, session_id=session, reverse=True, limit=1
+        )
+        try:
+            self._looks.get()
+            events = self._backend(_own_call(rpcs.EPISODIC_RANGE, capability), request)
+            return max([event.cursor for event in events], default=0)
+        finally:
+            self._looks.put(None)
+
+    def _listen(self, feed: _Feed, capability: Capability, namespace: str) -> None:
+        try:
+            try:
+                cursor, before = self._newest(capability, namespace), -1
+            finally:
+                feed.has_started.put(None)
+            while cursor > before:  # The memory driver drops a Tail that lags.
+                before, cursor = cursor, self._relay(feed, capability, namespace, cursor)
+        except StatusError:
+            pass
+        finally:
+            feed.is_listening = False
+            for waiter in self._waiters(feed):
+                waiter.bell.put(None)
+
+    def _relay(self, feed: _Feed, capability: Capability, namespace: str, cursor: int) -> int:
+        """Rings for each event after the cursor. Returns the last, once the Tail has ended."""
+        call = _own_call(rpcs.EPISODIC_TAIL, capability, feed.ending)
+        request = episodic.TailRequest(
+            namespace=namespace, after_cursor=cursor, include_historical=True
+        )
+        with suppress(StatusError):
+            for event in self._backend(call, request):
+                cursor = event.cursor
+                for waiter in tuple(feed.sessions.get(event.session_id, ())):
+                    waiter.bell.put(cursor)
+        return cursor
+
+    def _tend(self) -> None:
+        rest = 0.0
+        while True:
+            time.sleep(max(rest, _LEAST_REST))
+            with self._lock:
+                for name, feed in list(self._feeds.items()):
+                    if not feed.sessions and time.monotonic() > feed.used_at + _LINGER_SECONDS:
+                        del self._feeds[name]
+                        feed.ending.end()
+                if self._is_closed or not (feeds := list(self._feeds.values())):
+                    self._is_tending = False
+                    return
+            rest = sum(self._compare_versions(group) for group in self._watchers(feeds))
+
+    def _watchers(self, feeds: list[_Feed]) -> Iterator[list[tuple[_Waiter, Watch]]]:
+        """In groups that one MultiGet can serve."""
+        places = defaultdict(list)
+        for feed in feeds:
+            for waiter in self._waiters(feed):
+                if watch := waiter.watch:
+                    places[waiter.capability.tenant, watch.namespace].append((waiter, watch))
+        for watchers in places.values():
+            for start in range(0, len(watchers), _KEYS_PER_READ):
+                yield watchers[start : start + _KEYS_PER_READ]
+
+    def _compare_versions(self, watchers: list[tuple[_Waiter, Watch]]) -> float:
+        """Rings for the records that have changed, and returns the rest that this has earned."""
+        first, (_, namespace, _) = watchers[0]
+        request = kv.MultiGetRequest(namespace=namespace, keys={each.key for _, each in watchers})
+        try:
+            reply = self._backend(_own_call(rpcs.KV_MULTI_GET, first.capability), request)
+        except StatusError:
+            for waiter, _ in watchers:
+                waiter.bell.put(None)
+            return _REST_PER_READ
+        versions = {item.key: item.version for item in reply.items}
+        for waiter, watch in watchers:
+            if versions.get(watch.key, 0) != watch.version:
+                waiter.bell.put(0)
+        size: int = reply.ByteSize()
+        return _REST_PER_READ + len(versions) * _REST_PER_KEY + size * _REST_PER_BYTE
+
+
+def _terms(call: Call) -> tuple[float, Watch | None]:
+    """How long to wait, and for which record."""
+    try:
+        if not 0 <= (seconds := float(call.headers[rpcs.WAIT_HEADER])) <= _LONGEST_WAIT:
+            raise ValueError
+        if rpcs.WATCH_HEADER not in call.headers:
+            return seconds, None
+        version, namespace, key = map(unquote, call.headers[rpcs.WATCH_HEADER].split(" "))
+        watch = Watch(int(version), namespace, key)
+        if len(key) > _LONGEST_KEY or not key.isprintable():
+            raise ValueError
+    except ValueError:
+        raise StatusError(
+            "INVALID_ARGUMENT",
+            f"{rpcs.WAIT_HEADER} must be 0 to {_LONGEST_WAIT:g} seconds, and {rpcs.WATCH_HEADER} "
+            "a version, a namespace and a key",
+        ) from None
+    get = Call(rpcs.KV_GET, call.headers, call.time_remaining, call.on_end)
+    get.capability = call.capability
+    check_request(get, kv.GetRequest(namespace=namespace, key=key))
+    if not key.startswith(call.capability.reach.keys.readable):
+        raise StatusError("PERMISSION_DENIED", f"{rpcs.WATCH_HEADER} not in capability scope")
+    return seconds, watch
+
+
+def _own_call(rpc: rpcs.Rpc[Any, Any], like: Capability, ending: Ending | None = None) -> Call:
+    """A call on behalf of many waiters. Only one with an `ending` may last."""
+    call = Call(rpc, {}, lambda: None if ending else _LOOK_SECONDS, (ending or Ending()).add)
+    call.capability = replace(like, ops=frozenset([rpc.op]))
+    return call

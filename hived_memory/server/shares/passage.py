@@ -1,0 +1,184 @@
+"""One call's way through its seat, its Run's pace and its turn."""
+
+import threading
+import time
+from collections.abc import Callable, Hashable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from hived_memory import rpcs
+from hived_memory.server import config
+from hived_memory.server.call import Call, Handler, StatusError
+from hived_memory.server.news import is_held
+from hived_memory.server.shares import costs
+from hived_memory.server.shares.pace import Company, Pace
+from hived_memory.server.shares.seats import Seats, too_many
+from hived_memory.server.shares.turns import Lane, Turn, Turns
+
+MIB = 1024 * 1024
+LARGE = 128 * 1024
+STALL_SECONDS = 1.0
+_LONGEST_WAIT = 60.0
+
+_SMALL = Lane("calls", 16, 64)
+_SMALL_IN_COMPANY = 3
+_FIRST = Lane("calls", 2, 12)
+"""For calls whose size cannot be foreseen."""
+_BYTES = Lane("bytes in flight", 4 * MIB, 24 * MIB, most_waiting=128)
+_WALKS = Lane("calls that walk the whole Colony", 1, 4)
+STREAMS = Lane("streams", 4, 16)
+
+
+class _Run(NamedTuple):
+    pace: Pace
+    expected: dict[rpcs.Rpc[Any, Any], int]
+
+
+class Commons:
+    """What the calls of one server share."""
+
+    def __init__(
+        self,
+        settings: config.Shares,
+        board: memoryview,
+        on_refusal: Callable[[Call, StatusError], None],
+    ) -> None:
+        self.seats = Seats()
+        self.company = company = Company(board)
+        self.uploads = Lane("uploads", settings.uploads_per_run, settings.uploads)
+        self.on_refusal = on_refusal
+        self.passages: set[Passage] = set()
+        rate = settings.mib_per_second * MIB
+        self.run = lru_cache(8192)(lambda name: _Run(Pace(name, company, rate), {}))
+        self._turns: dict[tuple[Lane, str], Turns] = {}
+
+    def turns(self, lane: Lane, block: str) -> Turns:
+        """Each block has its own, as it has its own database connections in mindD."""
+        return self._turns.get((lane, block)) or self._turns.setdefault((lane, block), Turns(lane))
+
+
+class Passage:
+    """For a call with one request and one reply."""
+
+    def __init__(self, commons: Commons, call: Call) -> None:
+        self._commons, self._call, self._rpc, self._on_end = commons, call, call.rpc, call.on_end
+        self._name: Hashable = call.capability.tenant, call.capability.reach.author
+        self._pace, self._expected = commons.run(self._name)
+        self._idles = call.rpc in (rpcs.EPISODIC_TAIL, rpcs.LEASE_ACQUIRE) or is_held(call)
+        self._seat = self._name, call.rpc if self._idles else None
+        self._turn: Turn | None = None
+        self._cost = self._paid = 0
+        self._walks_since: float | None = None
+        self._caller_since: float | None = None
+        """Since when the call has been waiting for its caller, if it is."""
+        self._patience = STALL_SECONDS
+        self._checking = threading.Lock()
+
+    def answer(self, read: Callable[[], Any], chain: Handler) -> Any:
+        self._sit_down()
+        size = 0
+        try:
+            reply = chain(self._call, self._read(read))
+            self._cost += (size := reply.ByteSize())
+            return reply
+        finally:
+            self._settle()
+            if size > LARGE:  # It stays in memory until the caller has taken it.
+                self._caller_since = time.monotonic()
+                self._on_end(self._leave)
+            else:
+                self._leave()
+
+    def check(self) -> None:
+        with self._checking:
+            if (since := self._caller_since) and time.monotonic() - since > self._patience:
+                self._on_stall()
+
+    def _on_stall(self) -> None:
+        """A caller that is slow holds up its own Run at most."""
+        if turn := self._turn:
+            turn.turns.discount(turn)
+
+    def _sit_down(self) -> None:
+        try:
+            self._commons.seats.take(self._seat)
+        except StatusError as error:
+            self._commons.on_refusal(self._call, error)
+            raise
+        self._commons.passages.add(self)
+
+    def _leave(self) -> None:
+        self._commons.passages.discard(self)
+        self._give_back()
+        self._commons.seats.release(self._seat)
+
+    def _read(self, read: Callable[[], Any]) -> Any:
+        until = self._deadline()
+        self._wait_for_turn(until)
+        self._caller_since = time.monotonic()
+        request = read()
+        self._caller_since = None
+        self._cost = costs.of_request(self._rpc, request)
+        walks = costs.walks_the_colony(self._rpc, request)
+        if (self._idles or walks) and self._cost < LARGE:
+            self._give_back()
+        if walks:
+            self._keep_pace(0, until)
+            self._take(_WALKS, until)
+            self._walks_since = time.monotonic()
+        return request
+
+    def _wait_for_turn(self, until: float) -> None:
+        expected = 0 if self._idles else self._expected.get(self._rpc)
+        is_stream = self._rpc.streams and not self._idles
+        if expected and expected > LARGE:
+            self._keep_pace(size := min(expected, _BYTES.per_run), until)
+            lane, weight = (STREAMS, 2) if is_stream else (_BYTES, max(size, MIB // 2))
+            self._take(lane, until, weight)
+            return
+        self._take(STREAMS if is_stream else _FIRST if expected is None else _SMALL, until)
+        learned = self._expected.get(self._rpc)
+        if learned and not self._idles and (learned > LARGE or expected is None):
+            self._give_back()  # While it waited, others showed where it belongs.
+            self._wait_for_turn(until)
+
+    def _keep_pace(self, size: int, until: float) -> None:
+        if not self._pace.spend_in_line(size, until):
+            raise self._refusal(_BYTES)
+        self._paid += size
+
+    def _take(self, lane: Lane, until: float, weight: int = 1) -> None:
+        share = _SMALL_IN_COMPANY if lane is _SMALL and self._pace.has_company else lane.per_run
+        turn = Turn(self._commons.turns(lane, self._rpc.block), self._name, weight, share)
+        if not turn.turns.take(turn, until, self._on_end):
+            raise self._refusal(lane)
+        self._give_back()
+        self._turn = turn
+
+    def _give_back(self) -> None:
+        turn, self._turn = self._turn, None
+        if turn:
+            turn.turns.give_back(turn)
+
+    def _settle(self) -> None:
+        """Learns what the call cost, and charges what it has not paid yet."""
+        if self._idles or not (cost := self._cost):
+            return
+        before = min(self._expected.get(self._rpc, 0), _BYTES.per_run)
+        self._expected[self._rpc] = max(cost, before // 2)
+        if self._walks_since:  # It rests for as long as it worked.
+            self._pace.charge_time(time.monotonic() - self._walks_since)
+        elif cost > LARGE or self._paid:
+            self._pace.charge(cost - self._paid)
+        else:
+            self._commons.company.note(self._pace.mark)
+
+    def _deadline(self) -> float:
+        """Half of the caller's time is left for the call itself, or it might end in doubt."""
+        left = self._call.time_remaining()
+        return time.monotonic() + (_LONGEST_WAIT if left is None else left / 2)
+
+    def _refusal(self, lane: Lane) -> StatusError:
+        error = too_many(f"{lane.what}: this Run is past its share, or the server is full")
+        self._commons.on_refusal(self._call, error)
+        return error
