@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from hived_memory import mapping
+from hived_memory.bootstrap import Bootstrap, Manifest
 from hived_memory.errors import ConfigError, InvalidInputError, TokenError
 from hived_memory.types import Access, Run
 
@@ -61,6 +62,24 @@ def with_lifetime(
     }
 
 
+def with_confinement(claims: dict[str, Any]) -> dict[str, Any]:
+    """The claims of a token that a Keeper minted by hiveD's ADRs alone, with ours added.
+
+    Such a token names its Run, and has neither `aud` nor `blocks`. It reaches that Run's prefix, or
+    those in its `key_prefixes`. Any other token's claims come back as they are.
+    """
+    if "aud" in claims or "blocks" in claims or "operator" in claims or not claims.get("run"):
+        return claims
+    try:
+        listed = msgspec.convert(claims.get("key_prefixes") or [], list[str])
+        scopes = [*map(mapping.Scope, listed)] or [mapping.Scope.of_run(claims["run"])]
+    except (msgspec.ValidationError, InvalidInputError) as error:
+        raise TokenError(f"bad run or key_prefixes claim: {error}") from None
+    second_spellings = [each.artifact_prefix for each in scopes if each.prefix.count("/") == 2]
+    prefixes = [*(scope.prefix for scope in scopes), *second_spellings]
+    return claims | {"aud": mapping.AUDIENCE, "key_prefixes": prefixes}
+
+
 def unsigned_token(claims: Mapping[str, Any]) -> str:
     """A token for a data file, whose permissions stand in for a signature. No server takes it."""
     body = base64.urlsafe_b64encode(msgspec.json.encode(claims) + bytes(_SIGNATURE_BYTES))
@@ -93,15 +112,22 @@ class Grant:
 
     endpoint: str
     token: str = field(repr=False)
+    manifest: Manifest | None = field(default=None, repr=False, compare=False, kw_only=True)
+    """From a BootstrapResponse. It supplies what a token of hiveD's own does not say."""
 
     @cached_property
     def claims(self) -> RunClaims:
         """What the token says. Only a server can tell whether it is true."""
+        claims = read_claims(self.token)
         try:
-            return msgspec.convert(read_claims(self.token), RunClaims)
+            if self.manifest and "blocks" not in claims:
+                claims = with_confinement(self.manifest.completed(claims))
+                claims["blocks"] = self.manifest.blocks(claims)
+            return msgspec.convert(claims, RunClaims)
         except msgspec.ValidationError as error:
             raise TokenError(
-                f"this is not a Run's memory token ({error}); get one from Issuer.grant"
+                f"this is not a Run's memory token ({error}); get one from Issuer.grant, or pass "
+                "hiveD's whole BootstrapResponse to from_bootstrap"
             ) from None
 
     @property
@@ -135,40 +161,22 @@ class Grant:
         return {"memoryToken": self.token, "manifest": {"memory": memory}}
 
 
-class _MemoryConfig(msgspec.Struct, rename="camel"):
-    endpoint: str = ""
-    key_prefix: str = ""
-
-
-class _Manifest(msgspec.Struct):
-    memory: _MemoryConfig = msgspec.field(default_factory=_MemoryConfig)
-
-
-class _Bootstrap(msgspec.Struct, rename="camel"):
-    memory_token: str
-    manifest: _Manifest = msgspec.field(default_factory=_Manifest)
-    checkpoint_ref: str = ""
-
-
 def read_bootstrap(response: Mapping[str, Any] | str | bytes) -> tuple[Grant, str]:
     """The grant and the checkpoint reference in hiveD's BootstrapResponse."""
-    try:
-        if isinstance(response, str | bytes):
-            raw = response.encode() if isinstance(response, str) else response
-            response = msgspec.json.decode(raw.decode("utf-8-sig"))
-        bootstrap = msgspec.convert(response, _Bootstrap)
-    except (msgspec.MsgspecError, UnicodeError) as error:
-        raise InvalidInputError(
-            f"this is not a BootstrapResponse as protojson, in lowerCamelCase: {error}"
-        ) from None
-    memory = bootstrap.manifest.memory
-    endpoint = memory.endpoint or os.environ.get("HIVED_MIND_ADDR")
+    bootstrap = Bootstrap.read(response)
+    manifest = bootstrap.manifest
+    endpoint = manifest.memory.endpoint or os.environ.get("HIVED_MIND_ADDR")
     if not endpoint:
         raise ConfigError("no memory endpoint: set manifest.memory.endpoint or HIVED_MIND_ADDR")
-    grant = Grant(endpoint, bootstrap.memory_token)
-    if memory.key_prefix not in ("", mapping.Scope.of_run(grant.run.uid).prefix):
+    grant = Grant(endpoint, bootstrap.memory_token, manifest=manifest)
+    manifest.check(grant.run, grant.claims.blocks)
+    if mapping.Scope.of_run(grant.run.uid).prefix not in grant.claims.key_prefixes:
+        raise ConfigError("the memoryToken's key_prefixes leave out the Run's own prefix; add it")
+    if bootstrap.resume and not (
+        manifest.run.status.attempt or "attempt" in read_claims(grant.token)
+    ):
         raise ConfigError(
-            f"the memoryToken is for Run {grant.run.uid!r}, but the manifest's keyPrefix is "
-            f"{memory.key_prefix!r}; grant the Run by its metadata.uid"
+            "the response says to resume, but not which attempt this is; have the Keeper set "
+            "manifest.run.status.attempt"
         )
     return grant, bootstrap.checkpoint_ref

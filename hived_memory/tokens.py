@@ -14,14 +14,16 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
+from hived_memory import text_files
 from hived_memory.errors import ConfigError, TokenError
-from hived_memory.grant import with_lifetime
+from hived_memory.grant import with_confinement, with_lifetime
 
 DEVELOPMENT_PUBLIC_KEY = "61a2d0067233cf8d6570c76f37573cbc31d33032ab256fe0c8032c0987d0fbf9"
 """mindD's published key. Its secret half is public too, so anyone can sign for it."""
 
 _HEADER = "v4.public."
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)")
+_PRINTED_SECRET = re.compile(r"secret_key_hex:\s*(\S+)")
 _SECRET_FORMS = "128 hex digits, a 32-byte seed, PEM or k4.secret PASERK"
 
 
@@ -42,7 +44,7 @@ class SigningKey:
 
     @classmethod
     def parse(cls, secret: str | bytes) -> Self:
-        """Read mindD's hex, a seed (raw or hex), PEM or PASERK."""
+        """Read mindD's hex, alone or as `keygen` prints it, a seed (raw or hex), PEM or PASERK."""
         raw = _decode_secret(secret)
         if len(raw) not in (32, 64):
             raise ConfigError(
@@ -85,8 +87,15 @@ def _decode_secret(secret: str | bytes) -> bytes:
     if isinstance(secret, bytes) and len(secret) == 32:
         return secret
     try:
-        text = (secret if isinstance(secret, bytes) else secret.encode()).decode("utf-8-sig")
-        text = text.strip()
+        text = text_files.decode(secret if isinstance(secret, bytes) else secret.encode())
+    except ValueError:
+        raise ConfigError("the signing key is not Unicode text; save it as UTF-8") from None
+    if printed := _PRINTED_SECRET.search(text):
+        text = printed[1]
+    elif "public_key_hex" in text or "PUBLIC KEY" in text or "k4.public." in text:
+        raise ConfigError("the signing key is a public key; give the secret one")
+    text = "\n".join(filter(None, map(str.strip, text.splitlines()))).strip("\"'")
+    try:
         if text.startswith("-----"):
             key = load_pem_private_key(text.encode(), password=None)
             return key.private_bytes_raw() if isinstance(key, Ed25519PrivateKey) else b""
@@ -110,7 +119,7 @@ class Verifier:
             raise ConfigError("a public key must be 64 hex digits") from None
 
     def verify(self, token: str, now: float) -> tuple[dict[str, Any], float]:
-        """The claims of a token that is valid at `now`, and the time at which it expires."""
+        """The claims of a token that is valid at `now`, `with_confinement`, and its expiry."""
         parts = token.split(".")
         if len(parts) not in (3, 4):
             raise TokenError(f"invalid number of message parts in token ({len(parts)})")
@@ -131,7 +140,7 @@ class Verifier:
         expires_at = _expiry(claims)
         if now >= expires_at:
             raise TokenError("this token has expired")
-        return claims, expires_at
+        return with_confinement(claims), expires_at
 
 
 def _is_strict_base64url(text: str) -> bool:

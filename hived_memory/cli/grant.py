@@ -11,7 +11,7 @@ from hived_memory.errors import InvalidInputError
 if TYPE_CHECKING:
     from hived_memory.types import Access
 
-_TOKEN = re.compile(rb"v4\.public\.[\w.-]+")
+_TOKEN = re.compile(r"v4\.public\.[\w.-]+")
 _MAX_TOKEN_FILE_BYTES = 8 * 1024 * 1024
 
 
@@ -32,7 +32,8 @@ def _scopes(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> di
     "manifests",
     metavar="FILE|-",
     multiple=True,
-    help="hiveD's Run and AgentVersion, as YAML or JSON. Can be repeated.",
+    help="hiveD's Run and AgentVersion, as you apply them or as `hived get` prints them. "
+    "Can be repeated.",
 )
 @click.option("--run", "run_name", metavar="NAME", help="Which Run, if the manifest has several.")
 @click.option("--colony", metavar="NAME", help="The Run's metadata.colony.")
@@ -88,15 +89,20 @@ def claims(file: str) -> None:
 
     FILE, or standard input, holds the token or what `grant` printed.
     """
+    from hived_memory import text_files
     from hived_memory.cli import output
     from hived_memory.grant import read_claims
 
     if "v4.public." in file:
         raise click.UsageError("other users can see an argument; pass the token on standard input")
     content = _read(file, _MAX_TOKEN_FILE_BYTES)
+    try:
+        text = text_files.decode(content)
+    except ValueError as error:
+        raise InvalidInputError(f"the token's file {error}") from None
     # A BootstrapResponse also holds an identityToken.
-    token = _TOKEN.search(content, max(content.find(b'"memoryToken"'), 0))
-    output.print_json(read_claims(token[0].decode() if token else ""))
+    token = _TOKEN.search(text, max(text.find('"memoryToken"'), 0))
+    output.print_json(read_claims(token[0] if token else ""))
 
 
 def _read(path: str, at_most: int) -> bytes:

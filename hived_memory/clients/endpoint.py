@@ -115,8 +115,13 @@ class Endpoint(NamedTuple):
         if bool(tls.cert_file) != bool(tls.key_file):
             raise ConfigError("a TLS client certificate needs both cert_file and key_file")
         for field, path in tls._asdict().items():
-            if path and not os.access(path, os.R_OK):
+            if path and not (os.access(path, os.R_OK) and Path(path).is_file()):
                 raise ConfigError(f"cannot read the TLS {field}; check its path and permissions")
+            if path and b"-----BEGIN " not in Path(path).read_bytes():
+                raise ConfigError(
+                    f"the TLS {field} is not PEM that TLS libraries can read; if it is UTF-16, as "
+                    "PowerShell's > writes it, save it as UTF-8, and if it is DER, convert it"
+                )
         return tls
 
     def __str__(self) -> str:

@@ -32,7 +32,8 @@ class RunCredentials:
         text = token.token if isinstance(token, Grant) else token
         if not text:
             return
-        grant = Grant(self.grant.endpoint, text)
+        given = token.manifest if isinstance(token, Grant) else None
+        grant = Grant(self.grant.endpoint, text, manifest=given or self.grant.manifest)
         new, old = grant.run, self.grant.run
         if (new.colony, new.agent, new.uid, new.attempt) != (
             old.colony,

@@ -3,19 +3,22 @@
 import difflib
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import yaml
 
-from hived_memory import mapping
+from hived_memory import mapping, text_files
 from hived_memory.errors import InvalidInputError, LimitError
 from hived_memory.types import Run
 
 API_VERSION = "hived/v1alpha1"
 MAX_BYTES = 4 * 1024 * 1024
 _KINDS = ("Run", "AgentVersion", "Agent", "Colony", "Policy", "Tool")
+_TABLE = re.compile(r"\s*(COLONY +NAME|NAME +DISPLAY NAME) ")
+_NOT_SPACE = re.compile(r"\S")
+_BARE_RESOURCE = re.compile(r"^(?=metadata:)", re.MULTILINE)
 
 
 class Flags(NamedTuple):
@@ -91,16 +94,22 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def parse(content: bytes, source: str) -> list[Document]:
-    """The resources in a file for `hived apply`, or in a `{run, agentVersion}` object."""
+    """The resources in a file for `hived apply`, from `hived get`, or in `{run, agentVersion}`."""
     if len(content) > MAX_BYTES:
         raise LimitError(f"{source} is over {MAX_BYTES >> 20} MiB; pass one Run and AgentVersion")
     try:
+        text = text_files.decode(content)
+    except ValueError as error:
+        raise InvalidInputError(f"{source} {error}") from None
+    if _TABLE.match(text):
+        raise InvalidInputError(
+            f"{source} is a table, which has no uid; run `hived get` with -o json or -o yaml"
+        )
+    try:
         try:
-            loaded = [
-                json.loads(content, parse_int=str, parse_float=str, object_pairs_hook=_unique)
-            ]
-        except (json.JSONDecodeError, UnicodeDecodeError):
-            loaded = list(yaml.load_all(content, _Loader))
+            loaded = list(_json_values(text))
+        except json.JSONDecodeError:
+            loaded = list(yaml.load_all(_with_separators(text), _Loader))
     except InvalidInputError as error:
         raise InvalidInputError(f"{source}: {error}") from None
     except yaml.MarkedYAMLError as error:
@@ -112,9 +121,10 @@ def parse(content: bytes, source: str) -> list[Document]:
         raise InvalidInputError(f"{source} is not text; save it as UTF-8") from None
     except RecursionError:
         raise LimitError(f"{source} is nested too deeply to be a manifest") from None
+    listed = [item for each in loaded for item in (each if isinstance(each, list) else [each])]
     documents = [
         resource
-        for number, fields in enumerate((each for each in loaded if each is not None), 1)
+        for number, fields in enumerate((each for each in listed if each is not None), 1)
         for resource in _resources(Document("", fields, f"{source}, document {number}"))
     ]
     if not documents:
@@ -122,8 +132,38 @@ def parse(content: bytes, source: str) -> list[Document]:
     return documents
 
 
+def _json_values(text: str) -> Iterator[Any]:
+    """Several commands' output may stand one after the other."""
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=_unique)
+    end = 0
+    while (start := _NOT_SPACE.search(text, end)) is not None:
+        value, end = decoder.raw_decode(text, start.start())
+        yield value
+
+
+def _with_separators(text: str) -> str:
+    """`hived get` starts each resource with its metadata, and not always with a ---."""
+    has_kinds = re.search(r"^kind:", text, re.MULTILINE)
+    if has_kinds or not text.lstrip("- \r\n").startswith("metadata:"):
+        return text
+    return _BARE_RESOURCE.sub("---\n", text)
+
+
+def _kind_of(resource: Document) -> str:
+    """`hived get` prints no kind, so the fields must tell."""
+    fields = resource.get("spec") or ()
+    if "agentRef" in fields or "agent_ref" in fields:
+        return "Run"
+    if "agent" in fields:
+        return "AgentVersion"
+    return "Agent" if resource.get("status.current") else "other"
+
+
 def _resources(document: Document) -> list[Document]:
     kind = document.text("kind")
+    if not kind and document.get("metadata") and not document.get("apiVersion"):
+        kind = _kind_of(document)
+        return [Document(kind, document.fields, f"{document.place} ({kind})")]
     if not kind:
         parts = {"Run": "run", "AgentVersion": "agentVersion"}
         found = [

@@ -9,6 +9,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
+from hived_memory import text_files
 from hived_memory.errors import ConfigError
 
 MAX_FILE_BYTES = 4 * 1024 * 1024
@@ -83,7 +84,11 @@ def load(model: type[Model], path: str | Path) -> Model:
     if len(content) > MAX_FILE_BYTES:
         raise ConfigError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB, so it is no config file")
     try:
-        document = yaml.load(content, _Loader)
+        text = text_files.decode(content)
+    except ValueError as error:
+        raise ConfigError(f"{path} {error}") from None
+    try:
+        document = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         # The error's own text quotes the line, which may hold a password.
         line = error.problem_mark.line + 1 if error.problem_mark else 1

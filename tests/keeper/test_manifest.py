@@ -1,4 +1,5 @@
 import json
+from itertools import count
 
 import pytest
 import yaml
@@ -52,6 +53,19 @@ def protojson(**options):
     return json.dumps({"run": run, "agentVersion": version}, **options)
 
 
+def as_hived_get_prints():
+    """No kind, sorted keys, and resources of other kinds and Colonies beside ours."""
+    agent = {"metadata": {"name": "researcher", "colony": "acme"}, "spec": {"description": "x"}}
+    resources = [agent, *json.loads(protojson()).values()]
+    return [
+        json.dumps(resources, indent=2),
+        "\n".join(json.dumps(each, indent=2) for each in resources),
+        "".join(json.dumps([each]) for each in resources).encode("utf-16"),
+        yaml.safe_dump_all(resources, explicit_start=True),
+        "".join(map(yaml.safe_dump, resources)),
+    ]
+
+
 @pytest.mark.parametrize(
     "content",
     [
@@ -67,8 +81,9 @@ def protojson(**options):
         protojson().replace("agentRef", "agent_ref").replace("agentVersion", "agent_version"),
         protojson().replace('"attempt": 2', '"attempt": "2"'),
         protojson().replace('"attempt": 2', '"attempt": 2.0'),
+        *as_hived_get_prints(),
     ],
-    ids=range(12),
+    ids=count(),
 )
 def test_every_form_reads_the_same(content):
     assert read(content) == EXPECTED
@@ -123,6 +138,7 @@ def test_choosing_among_several():
 REFUSALS = [
     ("", {}, "is empty"),
     ("- a list", {}, "must be a mapping"),
+    ("COLONY  NAME     AGENT  PHASE\nacme    nightly  x      y\n", {}, "-o json"),
     ("a: [", {}, "line 1"),
     (b"\xff\xfe\xfa", {}, "UTF-8"),
     ("[" * 5000, {}, "nested too deeply"),
