@@ -1,5 +1,6 @@
 """mindD's Artifact service."""
 
+import time
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing, suppress
 from typing import NamedTuple
@@ -8,8 +9,9 @@ from hived_memory import rpcs
 from hived_memory._wire import artifact
 from hived_memory.clients.connection import Connection, TokenReplacedError
 from hived_memory.errors import ConflictError, DataLossError, UnavailableError
+from hived_memory.mapping import SIZE_STAMP
 
-SIZE_STAMP = "hived-size"
+_FIRST_PAGE, _LARGEST_PAGE = 16, 1000
 _SLOWEST_UPLOAD = 256 * 1024  # bytes per second; sets an upload's deadline
 _Replies = AsyncGenerator[artifact.GetResponse, None]
 
@@ -107,15 +109,21 @@ class ArtifactClient(NamedTuple):
         return (await self.connection.call(rpcs.ARTIFACT_DELETE, request)).existed
 
     async def list(self, prefix: str) -> AsyncGenerator[artifact.ArtifactMeta, None]:
-        """The artifacts whose ids start with the prefix. mindD knows no prefix, only a cursor."""
-        after, page = prefix, 64
+        """The artifacts whose ids start with the prefix. mindD knows no prefix, only a cursor.
+
+        On S3 each entry costs mindD a request, so a page is sized to a quarter of the deadline.
+        """
+        after, limit, most = prefix, _FIRST_PAGE, _LARGEST_PAGE
         while True:
-            request = artifact.ListRequest(namespace=self.namespace, start_after=after, limit=page)
+            request = artifact.ListRequest(namespace=self.namespace, start_after=after, limit=limit)
+            started = time.perf_counter()
             metas = await self.connection.page(rpcs.ARTIFACT_LIST, request)
+            fitting = len(metas) * self.connection.timeout / 4 / (time.perf_counter() - started)
             for meta in metas:
                 if not meta.id.startswith(prefix):
                     return
                 yield meta
             if len(metas) < request.limit:
                 return
-            after, page = metas[-1].id, 500 if request.limit == page else request.limit
+            most = request.limit if request.limit < limit else most
+            after, limit = metas[-1].id, max(min(limit * 8, most, int(fitting)), 1)

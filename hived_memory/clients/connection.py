@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager, aclosing, nullcontext, suppress
+from copy import copy
 from typing import Any, Protocol, TypeVar
 
 from hived_memory import errors, telemetry
@@ -11,7 +12,7 @@ from hived_memory.clients.dial import dial
 from hived_memory.clients.endpoint import TLS, Endpoint
 from hived_memory.clients.finalizing import needs_threads
 from hived_memory.clients.runtime import Runtime
-from hived_memory.clients.status import NotSentError
+from hived_memory.clients.status import NotSentError, may_be_cap
 from hived_memory.clients.transport import Headers, Transport
 from hived_memory.rpcs import TOKEN_HEADER, Reply, Request, Rpc
 
@@ -20,6 +21,8 @@ T = TypeVar("T")
 DEFAULT_TIMEOUT = 10.0
 DEFAULT_RETRY_FOR = 15.0
 _MAX_RENEWALS = 2
+_CAP_TRIALS = 5
+_CAPPED_FIELDS = ("limit", "top_k", "rerank_candidate_k")
 _NO_SPAN: AbstractContextManager[dict[str, str]] = nullcontext({})
 
 
@@ -136,21 +139,49 @@ class Connection:
 
     async def collect(self, rpc: Rpc[Request, Reply], request: Request) -> list[Reply]:
         """A whole stream from one call: a broken one starts again from its beginning."""
-
-        async def attempt() -> list[Reply]:
-            return [reply async for reply in self.stream_once(rpc, request)]
-
-        return await self.retrying(attempt)
+        return await self.retrying(lambda: self._collect_once(rpc, request))
 
     async def page(self, rpc: Rpc[Any, Reply], request: Any) -> list[Reply]:
-        """`collect` for a request with a `limit`, which is lowered if a policy caps it."""
+        """`collect` for a request with a `limit`, lowered if it is capped or takes too long."""
+
+        async def attempt(request: Any) -> list[Reply]:
+            try:
+                return await self._collect_once(rpc, request)
+            except errors.UnavailableError as error:
+                if error.status == "DEADLINE_EXCEEDED":
+                    request.limit = (request.limit + 3) // 4
+                raise
+
         while True:
             try:
-                return await self.collect(rpc, request)
+                return await self.within_caps(attempt, request)
             except errors.LimitError:
                 if request.limit < 2:
                     raise
                 request.limit //= 2
+
+    async def within_caps(self, send: Callable[[Request], Awaitable[T]], request: Request) -> T:
+        """`retrying` for a read with a size. A policy's cap is a LimitError, however it is worded.
+
+        A rate limit turns away any size, so a cap shows when the least one passes time after time.
+        """
+
+        async def attempt() -> T:
+            for _ in range(_CAP_TRIALS):
+                try:
+                    return await send(request)
+                except errors.RateLimitedError as error:
+                    if not may_be_cap(error) or (least := _least(request)) == request:
+                        raise
+                    refusal = error
+                await send(least)
+            with self._about_run:
+                raise errors.LimitError(f"{refusal}; ask for less at a time", status=refusal.status)
+
+        return await self.retrying(attempt)
+
+    async def _collect_once(self, rpc: Rpc[Request, Reply], request: Request) -> list[Reply]:
+        return [reply async for reply in self.stream_once(rpc, request)]
 
     async def stream(
         self, rpc: Rpc[Request, Reply], request_after: Callable[[Reply | None], Request]
@@ -313,6 +344,14 @@ class _Attempt:
             with connection._about_run:
                 raise await connection._after_refusal(self._rpc, self._token, error) from None
         connection._about_run.__exit__(None, error, None)
+
+
+def _least(request: Request) -> Request:
+    least = copy(request)
+    for field in _CAPPED_FIELDS:
+        if getattr(least, field, 0):
+            setattr(least, field, 1)
+    return least
 
 
 def _headers(token: str, trace_context: dict[str, str]) -> Headers:

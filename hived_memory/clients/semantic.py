@@ -1,5 +1,6 @@
 """mindD's Semantic service."""
 
+import secrets
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -89,7 +90,21 @@ class SemanticClient(NamedTuple):
             predicates=predicates,
             rerank_candidate_k=candidates,
         )
-        return list((await self.connection.call(rpcs.SEMANTIC_SEARCH, request)).hits)
+        send = partial(self.connection.call_once, rpcs.SEMANTIC_SEARCH)
+        return list((await self.connection.within_caps(send, request)).hits)
+
+    async def has_any(self, filter: Mapping[str, str], prefix: str) -> bool:
+        """Whether a record that matches the filter has an id with this prefix.
+
+        A dense search returns the nearest record however far it is, except on Postgres beside many
+        others. There, asking for the records that lack a word finds it.
+        """
+        for mode in (semantic.SEARCH_MODE_SPARSE, semantic.SEARCH_MODE_DENSE):
+            text = f"-{secrets.token_hex(8)}"
+            hits = await self.search(text=text, vector=(), mode=mode, top_k=1, filter=filter)
+            if any(hit.record.id.startswith(prefix) for hit in hits):
+                return True
+        return False
 
     async def delete(self, id: str) -> bool:
         """Erase a record, rather than leave a tombstone."""

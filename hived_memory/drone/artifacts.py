@@ -21,7 +21,12 @@ from hived_memory.drone.transfer import AsyncArtifactReader, Progress, RawArtifa
 from hived_memory.types import Author
 
 MAX_NAME_BYTES = 1024
-_MAX_METADATA_BYTES = 2000  # S3's, for all keys and values together.
+# S3 takes 2 KB of metadata in all. That includes a prefix on each key, and mindD's own three
+# entries, one of which repeats the content type.
+_MAX_METADATA_BYTES = 2048
+_KEY_PREFIX_BYTES = len("x-amz-meta-mindd-user-")
+_MINDDS_OWN_BYTES = 109
+_STAMPS_TO_COME = {mapping.DIGEST_STAMP: "0" * 32, mapping.SIZE_STAMP: "0" * 13}
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,11 +185,14 @@ class AsyncArtifacts:
             **self._context.stamps,
             **mapping.name_stamp(name, id, self._scope.artifact_prefix),
         }
-        size = sum(map(len, (*stamps, *stamps.values()))) + 80  # The digest and size follow.
+        sent = (stamps | _STAMPS_TO_COME).items()
+        size = sum(_KEY_PREFIX_BYTES + len(key) + len(value) for key, value in sent)
+        size += _MINDDS_OWN_BYTES + len(content_type)
         if len(name.encode()) > MAX_NAME_BYTES or size > _MAX_METADATA_BYTES:
             raise errors.LimitError(
                 f"an artifact's name can take {MAX_NAME_BYTES:,} bytes at most, and less beside a "
-                "very long Agent name, because S3 keeps both in headers; shorten it"
+                "very long Agent name or content type, because S3 keeps them all in "
+                "2 KB of headers; shorten it"
             )
         return stamps
 
@@ -193,7 +201,7 @@ class AsyncArtifacts:
             mapping.name_of(meta.id, self._scope.artifact_prefix, meta.metadata),
             size_of(meta),
             meta.content_type,
-            meta.metadata.get(transfer.DIGEST_STAMP),
+            meta.metadata.get(mapping.DIGEST_STAMP),
             meta.created_at.ToDatetime(UTC),
             mapping.author_of(meta.metadata),
         )

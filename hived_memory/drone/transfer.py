@@ -15,7 +15,7 @@ from typing import IO, Any, NoReturn, Self, TypeAlias, TypeVar
 from xxhash import xxh3_128
 
 from hived_memory._wire import artifact as wire
-from hived_memory.clients.artifact import SIZE_STAMP, size_of
+from hived_memory.clients.artifact import size_of
 from hived_memory.clients.connection import Connection
 from hived_memory.clients.runtime import run_blocking
 from hived_memory.errors import (
@@ -25,10 +25,10 @@ from hived_memory.errors import (
     InvalidInputError,
     UsageError,
 )
+from hived_memory.mapping import DIGEST_STAMP, SIZE_STAMP
 
 T = TypeVar("T")
 
-DIGEST_STAMP = "hived-xxh128"
 # Smaller chunks cost more messages, and larger ones fresh memory pages, above all as JSON.
 _LEAST_CHUNK_BYTES = 64 * 1024
 _GRPC_CHUNK_BYTES = 512 * 1024

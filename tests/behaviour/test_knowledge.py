@@ -99,6 +99,13 @@ def test_more_documents_than_one_call_takes(memory):
     assert ids(memory.knowledge.search("number299", mode="sparse")) == added[-1:]
 
 
+def test_a_question_finds_its_documents_beside_other_runs(hive, open_memory, memory):
+    open_memory(hive.grant()).knowledge.add_many(f"bees, note {n}" for n in range(250))
+    added = memory.knowledge.add_many(["Bees dance.", "Flowers smell.", "Honey is sweet."])
+    hits = memory.knowledge.search("How do honey bees tell each other where the flowers are?")
+    assert sorted(ids(hits)) == sorted(added)
+
+
 def test_bad_input_stores_nothing(memory):
     knowledge = memory.knowledge
     for bad, cause in [

@@ -61,12 +61,23 @@ def list_(
 def _under(
     prefix: str, backend: Handler, call: Call, request: artifact.ListRequest
 ) -> Iterator[artifact.ArtifactMeta]:
-    """List has no upper bound, and on S3 each entry costs a request: so read in growing pages."""
+    """List has no upper bound, and on S3 each entry costs a request.
+
+    So pages start small, and each entry is passed on as it comes.
+    """
     cursor, size = max(prefix, request.start_after), _FIRST_PAGE
     while cursor.startswith(prefix):
+        size = min(size, request.limit or size)
         page = artifact.ListRequest(namespace=request.namespace, start_after=cursor, limit=size)
-        entries = list(backend(call, page))
-        yield from (meta for meta in entries if meta.id.startswith(prefix))
-        if len(entries) < size or entries[-1].id <= cursor:
+        count = 0
+        for meta in backend(call, page):
+            count += 1
+            if meta.id <= cursor:
+                continue
+            if not meta.id.startswith(prefix):
+                return
+            yield meta
+            cursor = meta.id
+        if count < size or cursor == page.start_after:
             return
-        cursor, size = entries[-1].id, min(size * 4, _LARGEST_PAGE)
+        size = min(size * 4, _LARGEST_PAGE)

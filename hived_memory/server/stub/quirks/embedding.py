@@ -9,6 +9,7 @@ from hashlib import sha256
 from hived_memory._wire import semantic
 from hived_memory.clients import lanes
 from hived_memory.server.stub import ranking
+from hived_memory.server.stub.quirks.options import is_staged
 from hived_memory.server.stub.ranking import Ranking
 from hived_memory.server.stub.selection import Selection
 from hived_memory.server.stub.semantic import Semantic
@@ -68,7 +69,7 @@ class MinddSemantic(Semantic, ABC):
     def _ask_embedder(self, texts: Sequence[str], *, step: str) -> None:
         embedder = self.namespace.embedder
         tokens = [len(text.encode()) // _BYTES_PER_TOKEN for text in texts]
-        if embedder.options.get("stub_failure") == "bad_key":
+        if is_staged(embedder.options, "bad_key"):
             status, reason = 401, "Incorrect API key provided"
         elif embedder.provider == "openai" and max(tokens) > _TOKENS_PER_TEXT:
             status, reason = 400, f"maximum context length is {_TOKENS_PER_TEXT} tokens"

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -12,6 +13,7 @@ import msgspec
 from hived_memory._wire import artifact
 from hived_memory.rpcs import MAX_MESSAGE_BYTES
 from hived_memory.server.stub.artifact import Artifacts, name_problem
+from hived_memory.server.stub.quirks.options import is_staged, seconds
 from hived_memory.server.stub.store import TENANT_SEPARATOR, DriverError
 from hived_memory.server.stub.times import instant, set_instant
 
@@ -123,15 +125,39 @@ class FsArtifacts(_InPaths):
 class S3Artifacts(_InPaths):
     """Metadata travels as HTTP headers, sent before the digest is known."""
 
+    def start(self) -> None:
+        self._latency = seconds(self.namespace, "stub_latency", 0)
+        self._has_bucket = not is_staged(self.namespace.options, "missing_bucket")
+        host = str(self.namespace.options.get("endpoint")).partition(":")[0]
+        self._is_aws = host.endswith((".amazonaws.com", ".amazonaws.com.cn"))
+
+    def _check_bucket(self, step: str) -> None:
+        """A HEAD cannot tell a missing bucket from a missing object, so only these two fail."""
+        if not self._has_bucket:
+            raise DriverError(f"artifact/s3: {step}: The specified bucket does not exist")
+
     def save(self, space: str, meta: artifact.ArtifactMeta, chunks: Iterable[bytes]) -> None:
         _checked(space)
+        self._check_bucket("put")
+        if self._is_aws and TENANT_SEPARATOR in space:  # AWS repeats the key in its XML reply.
+            raise DriverError(
+                "artifact/s3: put: XML syntax error on line 2: illegal character code U+001F"
+            )
         headers = dict(meta.metadata)
         if not all(map(_HEADER_NAME.fullmatch, headers)):
             raise DriverError("artifact/s3: invalid header field name")
         if any(map(_CONTROL_CHARACTER.search, [meta.content_type, *headers.values()])):
             raise DriverError("artifact/s3: invalid header field value")
-        if len("".join([*headers, *headers.values()]).encode()) > _MAX_S3_METADATA_BYTES:
-            raise DriverError("artifact/s3: MetadataTooLarge")
+        sent = {f"user-{key}": value for key, value in headers.items()} | {
+            "sha256": "",
+            "content-type": meta.content_type,
+            "created-at": "2026-01-02T15:04:05.999999999Z",
+        }
+        spelled = "".join(f"x-amz-meta-mindd-{key}{value}" for key, value in sent.items())
+        if len(spelled.encode()) > _MAX_S3_METADATA_BYTES:
+            raise DriverError(
+                "artifact/s3: put: Your metadata headers exceed the maximum allowed metadata size"
+            )
         meta.content_type = meta.content_type or "application/octet-stream"
         meta.metadata.clear()
         # Of two keys that differ in case either may win. Here the one with capitals does.
@@ -159,7 +185,12 @@ class S3Artifacts(_InPaths):
         return super().remove(_checked(space), id)
 
     def after(self, space: str, id: str, scope: str | None) -> Iterator[artifact.ArtifactMeta]:
-        return map(_without_digest, super().after(_checked(space), id, scope))
+        """Each object costs a HEAD, whether or not it matches the filter."""
+        self._check_bucket("list")
+        for meta in super().after(_checked(space), id, None if self._latency else scope):
+            if self._latency:
+                time.sleep(self._latency)
+            yield _without_digest(meta)
 
 
 def _without_digest(meta: artifact.ArtifactMeta) -> artifact.ArtifactMeta:

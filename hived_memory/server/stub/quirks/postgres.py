@@ -4,6 +4,7 @@ import glob
 import math
 import os
 import re
+import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,18 +14,16 @@ from itertools import islice
 from typing import Any
 
 from google.protobuf.message import Message
-from pydantic import TypeAdapter, ValidationError
 
 from hived_memory._wire import episodic, kv, lease, semantic
-from hived_memory.errors import ConfigError
 from hived_memory.server.call import Call
-from hived_memory.server.config import Seconds
 from hived_memory.server.stub import ranking
 from hived_memory.server.stub.episodic import Episodic
 from hived_memory.server.stub.kv import Kv
 from hived_memory.server.stub.lease import Leases
 from hived_memory.server.stub.quirks import websearch
 from hived_memory.server.stub.quirks.embedding import MinddSemantic
+from hived_memory.server.stub.quirks.options import is_staged, seconds
 from hived_memory.server.stub.ranking import Ranking
 from hived_memory.server.stub.selection import Selection
 from hived_memory.server.stub.store import IN_ANY_TENANT, MAX_INTEGER, DriverError, Store
@@ -33,6 +32,8 @@ _RACE_SECONDS = 0.01
 """Between a create's look and its write: long enough for a test to land in."""
 _MAX_INDEX_ENTRY = 2704
 _INDEX_ENTRY_OVERHEAD = 16
+_APPEND_ROUND_TRIPS = 5
+_SECONDS_PER_SCANNED = 1e-6
 _INDEX_PICKS = 40
 _ITERATIVE_PICKS = 20_000
 _MAX_INDEXED_DIMENSIONS = 2000
@@ -51,16 +52,6 @@ class _OnPostgres(Store):
 
     def count(self, space: str) -> int | None:
         return None
-
-    def seconds(self, option: str, default: float) -> float:
-        given = self.namespace.options.get(option) or default
-        try:
-            return TypeAdapter[float](Seconds).validate_python(given) or default
-        except ValidationError:
-            raise ConfigError(
-                f"backend {self.namespace.backend!r}: options.{option} must be a duration, "
-                "such as 250ms"
-            ) from None
 
 
 def _holds_nul(value: object) -> bool:
@@ -123,11 +114,18 @@ class PostgresKv(_OnPostgres, Kv):
 class PostgresEpisodic(_OnPostgres, Episodic):
     def start(self) -> None:
         super().start()
-        self._tail_interval = max(0.05, self.seconds("tail_interval", 0.25))
+        self._tail_interval = max(0.05, seconds(self.namespace, "tail_interval", 0.25))
+        self._latency = seconds(self.namespace, "stub_latency", 0)
+        self._counter_locks: dict[str, threading.Lock] = {}
 
     def append(self, space: str, request: episodic.AppendRequest) -> episodic.AppendResponse:
+        """A tenant's appends take turns, and `supersedes` reads all of its events meanwhile."""
         _check_indexable(space, request.session_id)
         _check_indexable(space, request.dedup_key)
+        if self._latency:
+            with self._counter_locks.setdefault(space, threading.Lock()):
+                scanned = self.head(space) if request.supersedes else 0
+                time.sleep(_APPEND_ROUND_TRIPS * self._latency + scanned * _SECONDS_PER_SCANNED)
         return super().append(space, request)
 
     def range(self, space: str, request: episodic.RangeRequest) -> Iterator[episodic.Event]:
@@ -168,6 +166,13 @@ class PostgresSemantic(_OnPostgres, MinddSemantic):
         options = self.namespace.options
         dsn = options.get("dsn") or os.environ.get(str(options.get("dsn_env")), "")
         self._picks = _ITERATIVE_PICKS if _ITERATIVE_SCAN.search(str(dsn)) else _INDEX_PICKS
+
+    def admit(self, request: Any) -> None:
+        super().admit(request)
+        if is_staged(self.namespace.options, "missing_extension"):
+            raise DriverError(
+                'semantic/postgres: ERROR: column "vector" does not exist (SQLSTATE 42703)'
+            )
 
     def space(self, tenant: str | None) -> str:
         """Names that give the same table name share their records."""
@@ -229,7 +234,7 @@ class PostgresSemantic(_OnPostgres, MinddSemantic):
 
 class PostgresLeases(_OnPostgres, Leases):
     def start(self) -> None:
-        self.poll_seconds = self.seconds("poll_interval", 0.1)
+        self.poll_seconds = seconds(self.namespace, "poll_interval", 0.1)
 
     def acquire(
         self, space: str, request: lease.AcquireRequest, call: Call
