@@ -28,6 +28,7 @@ from hived_memory.tokens import DEVELOPMENT_PUBLIC_KEY, SigningKey
 
 ANY_PORT = "127.0.0.1:0"
 FAKE = {"provider": "fake", "dimensions": 64}
+ITERATIVE = {"dsn": "postgres://unused?hnsw.iterative_scan=strict_order"}
 STOCK = {
     "server": {"grpc": {"tcp": ANY_PORT}, "http": {"addr": ANY_PORT}},
     "auth": {"paseto": {"public_key_hex": DEVELOPMENT_PUBLIC_KEY}},
@@ -114,6 +115,9 @@ class Newcomer:
                     assert value == self._guard_address
                     value = self._guard.endpoint
                 self._environment.setenv(name, value)
+            case ["psql", _, "-c", statement] if "hnsw.iterative_scan = strict_order" in statement:
+                for backend in self.config["backends"]:
+                    backend["options"] = ITERATIVE
             case ["unset", name]:
                 self._environment.delenv(name, raising=False)
             case ["tail", "-c", count, file]:
@@ -358,6 +362,30 @@ def test_only_the_blocks_in_use_are_required(newcomer):
     newcomer.export(signing_key=key.secret_hex, namespaces=names, isolation="colony")
     assert problems(diagnose(colony="acme")) == {"namespaces"}
     assert diagnose(colony="acme", blocks=["kv", "episodic"]).ok
+
+
+@pytest.mark.parametrize(
+    ("backend", "options", "cause", "step"),
+    [
+        (1, {"endpoint": "s3.eu-west-1.amazonaws.com"}, "0x1F", "object-store"),
+        (1, {"stub_failure": "missing_bucket"}, "bucket does not exist", "bucket"),
+        (0, {"stub_failure": "missing_extension"}, "lacks an extension", "extensions"),
+    ],
+)
+def test_a_fault_in_storage_is_named(newcomer, backend, options, cause, step):
+    key, backends = SigningKey.generate(), deepcopy(STOCK["backends"])
+    backends[backend]["options"] = options
+    newcomer.start(auth=trusting(key), tenant_isolation=True, backends=backends)
+    newcomer.export(signing_key=key.secret_hex, namespaces=STOCK_NAMES, isolation="colony")
+    (problem,) = [each for each in diagnose().findings if each.status == "problem"]
+    assert cause in problem.detail
+    assert problem.fix[0] == step
+
+
+def test_a_search_that_other_runs_can_crowd_out_is_a_warning():
+    with Hive("postgres") as hive:
+        report = examine(hive, blocks=["semantic"])
+    assert (statuses(report)["full search"], report.steps[0].id) == ("warning", "iterative-scan")
 
 
 @pytest.mark.parametrize("scheme", ["grpc", "http"])

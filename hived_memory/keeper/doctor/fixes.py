@@ -12,9 +12,14 @@ from hived_memory.clients.endpoint import Endpoint
 from hived_memory.clients.probe import PROBE_TENANTS
 from hived_memory.types import Isolation
 
+USE_THE_GUARD = ("guard-key", "trust", "restart", "guard-config", "guard-start", "guard-endpoint")
 _MINDD_PORT, _GUARD_PORT = 7777, 7778
 _KEEPER_KEY = "<public_key_hex of keeper.key>"
 _GUARD_KEY = "<public_key_hex of guard.key>"
+_WHY_DOWN = (
+    "mindD stops at once if its S3 bucket does not exist, or if Postgres lacks the extension "
+    "vector or pgcrypto; its log says which."
+)
 
 # The backends of mindD's own compose config, for when the server cannot be asked.
 _STOCK_DATABASE, _STOCK_FILES = "pg-main", "blob-s3"
@@ -58,7 +63,8 @@ class Plan:
         yield Step(
             "endpoint",
             "Start the server (`hived-memory stub` needs no other), and name it as host:port, "
-            "grpcs://host:port for TLS, or http://host:port for the HTTP gateway. For example:",
+            "grpcs://host:port for TLS, or http://host:port for the HTTP gateway. "
+            f"{_WHY_DOWN} To name it:",
             (f"export HIVED_MEMORY_ENDPOINT=127.0.0.1:{_MINDD_PORT}",),
         )
         yield Step(
@@ -138,7 +144,36 @@ class Plan:
             f"      match: {{tenant: [{', '.join(PROBE_TENANTS)}]}}\n",
         )
         yield Step("storage", "Read mindD's log, and check the backend of that namespace.")
-        yield Step("upstream", "Start mindD, or correct upstream.endpoint in the guard's config.")
+        yield Step(
+            "upstream",
+            f"Start mindD, or correct upstream.endpoint in the guard's config. {_WHY_DOWN}",
+        )
+        yield Step(
+            "object-store",
+            "In mindD's config, point the artifact namespace's backend at MinIO, or give it the fs "
+            "driver. Do not turn tenant_isolation off instead: Colonies would share their memory.",
+        )
+        yield Step("bucket", "Create the bucket that options.bucket names in mindD's s3 backend.")
+        yield Step(
+            "embedder",
+            "In mindD's config, correct the semantic namespace's embedder: its model, its "
+            "dimensions, options.base_url, and the key that options.api_key_env names.",
+        )
+        yield Step(
+            "extensions",
+            "Install pgvector 0.8 or later on the Postgres server. Then, with the DSN of a "
+            "superuser in mindD's database:",
+            (
+                'psql "$ADMIN_DSN" -c "CREATE EXTENSION IF NOT EXISTS vector" '
+                '-c "CREATE EXTENSION IF NOT EXISTS pgcrypto"',
+            ),
+        )
+        yield Step(
+            "iterative-scan",
+            "Let pgvector, from 0.8 on, scan until a filtered search is full. With the DSN of a "
+            "superuser, and the name of mindD's role:",
+            ('psql "$ADMIN_DSN" -c "ALTER ROLE mindd SET hnsw.iterative_scan = strict_order"',),
+        )
         yield Step("restart", "Restart mindD. With its compose file: docker compose restart mindd")
 
     def _backend_for(self, block: str) -> str:

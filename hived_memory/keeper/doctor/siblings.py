@@ -12,10 +12,11 @@ from hived_memory._wire import episodic, semantic
 from hived_memory.clients.runtime import run_blocking
 from hived_memory.errors import HivedMemoryError, PermissionDeniedError
 from hived_memory.keeper.access import Clients
+from hived_memory.keeper.doctor.round_trips import EVENT_TYPE, erase_events
 from hived_memory.mapping import Scope
 from hived_memory.types import Author, Run
 
-_AGENT = _EVENT_TYPE = "hived-doctor"
+_AGENT = "hived-doctor"
 _NAME = "bait"
 _BAIT = b"bait"
 _LIFE = 120
@@ -133,10 +134,10 @@ class _Pair:
 
         async def append(by: Clients, session: str, key: str, *supersedes: str) -> episodic.Event:
             return await by.episodic.append(
-                session, _EVENT_TYPE, _BAIT, {}, dedup_key=key, supersedes=supersedes
+                session, EVENT_TYPE, _BAIT, {}, dedup_key=key, supersedes=supersedes
             )
 
-        self._erasers.append(self._erase_events)
+        self._erasers.append(partial(erase_events, self._operator.episodic))
         key = mapping.dedup_key(theirs, _NAME)
         bait = await append(self._owner, theirs, key)
         # The sibling's own event comes next, so a clipped Tail has something to send.
@@ -166,17 +167,6 @@ class _Pair:
             "dedup_key": _unless_refused(lambda: append(sibling, mine, key)),
             "supersedes": _unless_refused(lambda: append(sibling, mine, "", bait.id)),
         }
-
-    async def _erase_events(self) -> None:
-        """Expire knows no session, so it is aimed only at events just seen to be a doctor's."""
-        log, through, count = self._operator.episodic, 0, 0
-        async with aclosing(log.range("", include_deleted=True)) as events:
-            async for event in events:
-                if event.type != _EVENT_TYPE:
-                    raise PermissionDeniedError("it holds other events, which Expire would erase")
-                through, count = event.cursor, count + 1
-        if count:
-            await log.expire(before_cursor=through + 1, max_rows=count)
 
     async def _semantic(self) -> _Ways:
         id, own_id = self._theirs.knowledge_id(_NAME), self._mine.knowledge_id(_NAME)
