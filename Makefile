@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint contract bench soak generate package clean
+.PHONY: demo test lint contract postgres bench soak generate package clean
 
 demo: .venv/has-core
 	@$(BIN)/hived-memory demo
@@ -20,6 +20,10 @@ lint: .venv/has-lint .venv/has-bench
 # Against HIVED_MEMORY_CONTRACT_ENDPOINT if it is set: see docs/stub.md.
 contract: .venv/has-test
 	$(BIN)/pytest tests/contract tests/behaviour $(ARGS)
+
+# Starts a PostgreSQL with pgvector, from PATH or POSTGRES_BIN: see docs/search.md.
+postgres: .venv/has-bench
+	$(BIN)/pytest tests/postgres/search.py $(ARGS)
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)

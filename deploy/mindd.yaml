@@ -1,5 +1,5 @@
 # mindD for hiveD, on Postgres and S3, behind the guard. docs/deployment.md has the steps.
-# Fill in the guard's public key and the S3 settings.
+# Fill in the guard's public key and the S3 settings, and prepare the database with postgres.sql.
 
 server:
   grpc:
@@ -22,11 +22,14 @@ backends:
     options:
       dsn_env: HIVED_POSTGRES_DSN
       max_conns: 20 # For each block.
+  # MinIO, or another store that is not AWS's own S3: with tenant_isolation each object key holds
+  # the byte 0x1F, and AWS then fails every upload. On AWS, use this backend instead:
+  #   { name: s3, driver: fs, options: { base_dir: /var/lib/mindd/artifacts } }
   - name: s3
     driver: s3
     options:
-      endpoint: s3.example.com
-      bucket: hived-memory
+      endpoint: minio.example.com
+      bucket: hived-memory # Create it first. mindD does not start without it.
       region: us-east-1
       use_ssl: true
       access_key_env: HIVED_S3_ACCESS_KEY
@@ -39,7 +42,7 @@ namespaces:
   - { block: artifact, name: hived, backend: s3 }
   - block: semantic
     name: hived
-    backend: postgres # Needs the pgvector extension.
+    backend: postgres
     embedder:
       provider: openai
       model: text-embedding-3-small
@@ -48,6 +51,7 @@ namespaces:
         api_key_env: OPENAI_API_KEY
 
 observability:
+  tracing: { exporter: none } # Otherwise every span is printed to standard output.
   logging: { level: info, format: json }
   metrics:
     exporter: prometheus
