@@ -15,6 +15,8 @@ from hived_memory.clients.connection import Connection, Minted
 from hived_memory.clients.episodic import EpisodicClient
 from hived_memory.clients.kv import KVClient
 from hived_memory.clients.runtime import Threads, iterate_blocking, run_blocking
+from hived_memory.grant import read_claims
+from hived_memory.keeper.issuer import signer_of
 
 PROSE = "\n".join(topics[name] for name in sorted(topics))
 
@@ -28,7 +30,9 @@ def prose(index, size=1000):
 @contextmanager
 def plain_connection(hive, run):
     """A connection for calls that RunMemory would not make, as any mindD client could."""
-    token = hive.grant(run, attempt=99).token
+    claims = read_claims(hive.grant(run).token)
+    del claims["attempt"]  # So that it neither raises the Run's fence nor goes stale.
+    token = signer_of(hive.issuer).mint(claims, 600)
     connection = Connection(hive.endpoint, Minted(lambda: token), Threads(), retry_for=0)
     try:
         yield connection

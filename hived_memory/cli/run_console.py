@@ -13,7 +13,8 @@ import click
 from hived_memory.cli import options
 
 if TYPE_CHECKING:
-    from hived_memory.keeper.operator import Operator, Which
+    from hived_memory.keeper.inspector import Which
+    from hived_memory.keeper.operator import Operator
     from hived_memory.types import Entry
 
 T = TypeVar("T")

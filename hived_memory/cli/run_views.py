@@ -62,6 +62,8 @@ def details(shown: RunDetails) -> None:
         "Unshipped": f"{counted(run.unshipped_events, 'event')}, "
         f"{counted(run.unshipped_checkpoints, 'checkpoint')}",
     }
+    if shown.revoked:
+        facts["Revoked"] = _attempts(shown.revoked)
     for name, fact in facts.items():
         click.echo(f"{click.style(name.ljust(11), bold=True)}{text(fact) or '-'}")
     if shown.attempts:
@@ -185,7 +187,11 @@ def summary(run: RunInfo) -> str:
     return f"Run {text(run.uid)}{agent} is {_status(run)}, {reached}."
 
 
-def purged(report: Purged, *, was_open: bool) -> None:
+def revoked(run: RunInfo, highest: int | str) -> None:
+    click.echo(f"Revoked {_attempts(highest)} of Run {text(run.uid)}.")
+
+
+def purged(report: Purged) -> None:
     erased = (
         counted(report.journal_records, "journal record"),
         counted(report.kv_keys, "kv key"),
@@ -203,8 +209,10 @@ def purged(report: Purged, *, was_open: bool) -> None:
         )
     if report.absent_blocks:
         click.echo(f"Skipped {', '.join(report.absent_blocks)}: the server has no such namespace.")
-    if was_open:
-        click.echo("If its Cell is still alive, purge again once its token has expired.")
+    if not report.is_fenced:
+        click.echo(
+            "No guard fences the Run. If its Cell is alive, purge again once its token has expired."
+        )
 
 
 def retained(report: Retained, *, dry_run: bool) -> None:
@@ -217,7 +225,13 @@ def retained(report: Retained, *, dry_run: bool) -> None:
         click.echo(f"  and {len(report.holds) - _HOLDS_SHOWN:,} more, which --json lists")
 
 
+def _attempts(highest: int | str) -> str:
+    return {"all": "every attempt", 1: "attempt 1"}.get(highest, f"attempts 1 to {highest}")
+
+
 def _status(run: RunInfo) -> str:
+    if run.is_partly_purged:
+        return f"{run.status} (partly purged)"
     return f"{run.status} ({text(run.outcome)})" if run.outcome else run.status
 
 

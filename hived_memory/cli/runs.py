@@ -1,5 +1,7 @@
 """`hived-memory run`: the commands that read journals, and those that end Runs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, get_args
 
@@ -25,6 +27,10 @@ __all__ = ["run", "run_blocks", "run_copies"]  # Importing these adds their comm
 _any_uid = click.argument("uid", required=False)
 _journal = click.option("--journal", "-j", metavar="NAME", help="This named journal.")
 _yes = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+_missing_ok = click.option(
+    "--missing-ok", is_flag=True, help="Fence it even if it has not written yet."
+)
+_IF_UNWRITTEN = "If it has not written yet, pass --missing-ok"
 
 
 def _duration(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
@@ -114,8 +120,10 @@ def transcript(
             entries = operator.transcript(
                 console.colony, uid, after=after, last=last, types=types or None, **console.which
             )
-            if uid and not entries and operator.info(console.colony, uid).status == "purged":
-                purged = f"Run {console.output.text(uid)} was purged, so its events are gone."
+            if uid and not entries:
+                found = operator.info(console.colony, uid)
+                if found.status == "purged" or found.is_partly_purged:
+                    purged = f"Run {console.output.text(uid)} was purged, so its events are gone."
     except NotFoundError:
         if not wait:
             raise
@@ -182,41 +190,61 @@ def diff(words: tuple[str, ...], **given: Any) -> None:
 
 @run.command()
 @uid_argument
+@click.option(
+    "--attempt", type=click.IntRange(min=1), metavar="N", help="Only this one and those before it."
+)
+@_missing_ok
+@common
+def revoke(uid: str, attempt: int | None, missing_ok: bool, **given: Any) -> None:
+    """Refuse a Run's tokens, for reading too.
+
+    Without --attempt that covers all attempts, later ones included, and cannot be undone.
+    """
+    console = Console(**given)
+    with _suggesting(_IF_UNWRITTEN), console.working() as operator:
+        revoked = operator.revoke(console.colony, uid, attempt, missing_ok=missing_ok)
+    console.print(revoked, lambda it: console.views.revoked(it, attempt or "all"))
+
+
+@run.command()
+@uid_argument
 @click.option("--outcome", type=click.Choice(get_args(Outcome)), help="How the Run ended.")
-@click.option("--missing-ok", is_flag=True, help="Fence it even if it has not written yet.")
+@_missing_ok
 @common
 def close(uid: str, outcome: Outcome | None, missing_ok: bool, **given: Any) -> None:
     """Fence a Run for good, and ship its outbox.
 
-    No attempt can resume it or commit afterwards. Its memory stays readable.
+    No attempt can resume it or write afterwards. Its memory stays readable.
     """
     console = Console(**given)
-    try:
-        with console.working() as operator:
-            closed = operator.close(console.colony, uid, outcome=outcome, missing_ok=missing_ok)
-    except NotFoundError as error:
-        raise NotFoundError(f"{error}. If it has not written yet, pass --missing-ok") from None
+    with _suggesting(_IF_UNWRITTEN), console.working() as operator:
+        closed = operator.close(console.colony, uid, outcome=outcome, missing_ok=missing_ok)
     console.print(closed, lambda it: click.echo(console.views.summary(it)))
 
 
 @run.command()
 @uid_argument
+@click.option("--thorough", is_flag=True, help="Look through all of the Colony's events.")
 @_yes
 @common
-def purge(uid: str, yes: bool, **given: Any) -> None:
+def purge(uid: str, thorough: bool, yes: bool, **given: Any) -> None:
     """Close a Run and erase its memory.
 
     Says what mindD could not erase. It is safe to repeat.
     """
     console = Console(**given)
-    with console.working() as operator:
-        found = operator.info(console.colony, uid)
+    summary = f"Only a look through the Colony's events can find Run {console.output.text(uid)}."
+    with (
+        _suggesting("If release 0.1.0 stored only logs for it, pass --thorough"),
+        suppress(*[NotFoundError] * thorough),
+        console.working() as operator,
+    ):
+        summary = console.views.summary(operator.info(console.colony, uid))
     if not yes:
-        _confirm(f"{console.views.summary(found)} Erase its memory for good?")
+        _confirm(f"{summary} Erase its memory for good?")
     with console.working() as operator:
-        report = operator.purge(console.colony, uid)
-    was_open = found.status in ("open", "damaged")
-    console.print(report, lambda it: console.views.purged(it, was_open=was_open))
+        report = operator.purge(console.colony, uid, thorough=thorough)
+    console.print(report, console.views.purged)
 
 
 @run.command()
@@ -257,6 +285,14 @@ def retain(
     console.print(report, lambda it: console.views.retained(it, dry_run=dry_run))
     if report.holds:
         raise click.exceptions.Exit(EXIT_REFUSED)
+
+
+@contextmanager
+def _suggesting(way_out: str) -> Iterator[None]:
+    try:
+        yield
+    except NotFoundError as error:
+        raise NotFoundError(f"{error}. {way_out}") from None
 
 
 def _confirm(question: str) -> None:

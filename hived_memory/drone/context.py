@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from hived_memory import mapping
 from hived_memory.clients.connection import Connection
+from hived_memory.clients.kv import KVClient
 from hived_memory.drone.credentials import RunCredentials
 from hived_memory.errors import InvalidInputError, PermissionDeniedError
 from hived_memory.journal.attempt import Attempt
@@ -31,6 +32,7 @@ class Context:
         self.author: Author | None = None
         self.stamps: Mapping[str, str] = {mapping.SCOPE_STAMP: scope.mark}
         self._namespaces = namespaces
+        self._noted: set[str] = set()
 
     def namespace(self, block: str) -> str:
         if block not in self._namespaces:
@@ -43,7 +45,14 @@ class Context:
         self.connection.check()
 
     async def before_append(self, session: str) -> None:
-        """Runs before each append to a log or a mailbox."""
+        """Note a Run's log or mailbox where a purge will find it. A guard does that itself."""
+        if self.is_guarded or session in self._noted:
+            return
+        if self.scope.is_private and "kv" in self._namespaces:
+            kv = KVClient(self.connection, self._namespaces["kv"])
+            key = self.scope.session_note(session, by_guard=False)
+            await kv.put(key, session.encode(), self.stamps)
+            self._noted.add(session)
 
 
 class RunContext(Context):

@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 from hived_memory import mapping
 from hived_memory.clients.connection import Connection, Minted
@@ -12,8 +13,11 @@ from hived_memory.clients.endpoint import Endpoint
 from hived_memory.clients.kv import KVClient
 from hived_memory.clients.runtime import Threads, run_blocking
 from hived_memory.embedded import engine
+from hived_memory.errors import PermissionDeniedError
+from hived_memory.fence import EVERY_ATTEMPT, Fence
 from hived_memory.grant import Grant, claims_to_grant, unsigned_token, with_lifetime
 from hived_memory.journal import head as heads
+from hived_memory.keeper import fencing
 from hived_memory.server.stub.database import Database, unusable
 from hived_memory.types import Access, Run
 
@@ -25,7 +29,7 @@ def local(
     path: str | os.PathLike[str],
     *,
     run: str,
-    colony: str = "local",
+    colony: str = mapping.LOCAL_COLONY,
     agent: str = "agent",
     session: str | None = None,
     shared: Mapping[str, Access] | None = None,
@@ -41,31 +45,48 @@ def local(
     def grant(attempt: int, blocks: Collection[str] | None) -> Grant:
         granted = Run(colony, agent, run, attempt, session=session)
         claims = claims_to_grant(granted, _NAMESPACES, shared, blocks, access)
-        claims = with_lifetime(claims, issuer=mapping.ISSUERS["run"], now=time.time(), ttl=_FOREVER)
-        return Grant(str(endpoint), unsigned_token(claims))
+        return Grant(str(endpoint), _token(claims))
 
     grant(1, blocks)  # Bad arguments are refused before there is a file.
     file = Path(endpoint.address)
     user = engine.User()
     try:
         db = user.open(file, create=access == "write").db
-        resumed = run_blocking(_attempt_in_head(grant(1, ["kv"])))
+        resumed, fence = run_blocking(_reached(str(endpoint), colony, run))
+        if fence.revoked == EVERY_ATTEMPT:
+            raise PermissionDeniedError(
+                f"every attempt of Run {run!r:.80} is revoked; to go on with its work, "
+                "`hived-memory run fork` it",
+                run=run,
+            )
+        reached = max(resumed, fence.attempt)
         if access == "read":
-            return grant(max(db.read(lambda: _last(db, colony, run)), resumed, 1), blocks)
+            last = db.read(lambda: _last(db, colony, run))
+            return grant(max(last, reached, fence.revoked + 1), blocks)
         db.sweep()
-        return grant(db.write(lambda: _allocate(db, colony, run, above=resumed)), blocks)
+        above = max(reached, fence.revoked)
+        return grant(db.write(lambda: _allocate(db, colony, run, above=above)), blocks)
     except (sqlite3.Error, OSError) as error:
         raise unusable(file, error) from None
     finally:
         user.close()
 
 
-async def _attempt_in_head(grant: Grant) -> int:
-    """An Issuer's grants are not counted here, but the journal knows how far they have got."""
-    connection = Connection(grant.endpoint, Minted(lambda: grant.token), Threads(), retry_for=0)
+def _token(claims: Mapping[str, Any]) -> str:
+    issuer = mapping.ISSUERS["run"]
+    return unsigned_token(with_lifetime(claims, issuer=issuer, now=time.time(), ttl=_FOREVER))
+
+
+async def _reached(endpoint: str, colony: str, uid: str) -> tuple[int, Fence]:
+    """An Issuer's grants are not counted here, but the head and the fence know of them."""
+    scope = mapping.Scope.of_run(uid)
+    claims = mapping.operator_claims(
+        colony, namespaces=_NAMESPACES, ops=["kv.scan"], prefixes=[scope.prefix]
+    )
+    connection = Connection(endpoint, Minted(lambda: _token(claims)), Threads(), retry_for=0)
     try:
         kv = KVClient(connection, mapping.DEFAULT_NAMESPACE)
-        return await heads.attempt_of(kv, mapping.Scope.of_run(grant.run.uid))
+        return await heads.attempt_of(kv, scope), await fencing.read(kv, scope)
     finally:
         await connection.close()
 

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakSet, WeakValueDictionary
 
+from hived_memory import mapping
 from hived_memory.errors import ConfigError, TokenError, UsageError
 from hived_memory.grant import read_claims
 from hived_memory.server.auth import Authenticator
 from hived_memory.server.call import Clock, Layer
 from hived_memory.server.confinement import confine
+from hived_memory.server.fence import LOCAL_TRUST
 from hived_memory.server.news import News
 from hived_memory.server.stub.backend import PLAIN_STORES, StubBackend
 from hived_memory.server.stub.database import Database, unusable
@@ -20,14 +22,14 @@ from hived_memory.server.stub.store import Namespace, Store
 
 
 class Engine:
-    """intercept > auth > confinement > news > backend"""
+    """intercept > auth > confinement > fence > news > backend"""
 
     def __init__(self, path: Path, clock: Clock, intercept: Layer | None) -> None:
         self.db = Database(path)
         self.file = _identity(path)
         self.users: WeakSet[User] = WeakSet()
         self.news = News(_AnyNamespace(self.db, clock))
-        chain = confine(self.news)
+        chain = confine(self.news, mapping.DEFAULT_NAMESPACE, LOCAL_TRUST)
         chain = Authenticator(_Unverified(), clock=clock).layer(chain)
         self.handle = intercept(chain) if intercept else chain
 

@@ -35,7 +35,10 @@ async def close(own: Site, uid: str, outcome: str | None) -> None:
 
 
 async def mark_purged(own: Site, uid: str) -> None:
-    """Close the Run's journals and drop what they hold. Each head stays, to go on fencing."""
+    """Close the Run's journals and drop what they hold. Each head stays, to go on fencing.
+
+    It names the generations that are still to be erased, until `mark_erased`.
+    """
 
     async def emptied(found: Found) -> Head:
         old = found.head
@@ -46,6 +49,9 @@ async def mark_purged(own: Site, uid: str) -> None:
             closed=True,
             purged=True,
             outcome=old.outcome,
+            generation=old.generation,
+            erasing=tuple({*old.erasing, found.store.keys.generation}),
+            unpacked=min(old.unpacked, 1),
         )
 
     async def mark(site: Site) -> None:
@@ -59,6 +65,15 @@ async def mark_purged(own: Site, uid: str) -> None:
     await mark(own)
     for listed in await listing(own.kv, own.scope):
         await mark(own._replace(name=listed.name))
+
+
+async def mark_erased(own: Site) -> None:
+    """Record that a purge has got to its end."""
+
+    async def erased(found: Found) -> Head:
+        return replace(found.head, erasing=())
+
+    await heads.take_over(await heads.find_or_create(own), erased)
 
 
 async def _ship(found: Found) -> None:
@@ -80,10 +95,12 @@ async def _replace_damaged_head(site: Site, uid: str) -> None:
     if not items:
         return
     kept = max(items, key=lambda item: item.version > 1)
-    author = mapping.author_of(kept.metadata)
-    fence = Head(agent=author.agent if author else "", run=uid, closed=True, purged=True)
+    head_id, author = kept.key.rpartition("/")[2], mapping.author_of(kept.metadata)
+    agent = author.agent if author else ""
+    # Nothing tells any more which format it began in, or what is left of it.
+    fence = Head(agent=agent, run=uid, closed=True, purged=True, unpacked=1, erasing=(head_id,))
     # Whoever wins this swap has left a sound head, which the caller then takes over.
-    await heads.swap(Store.of(site, kept.key.rpartition("/")[2], fence), kept.version, fence).run()
+    await heads.swap(Store.of(site, head_id, fence), kept.version, fence).run()
     for rival in items:
         if rival is not kept:
             await site.kv.delete(rival.key)

@@ -11,7 +11,10 @@ from hived_memory.clients.kv import KVClient
 from hived_memory.clients.lease import LeaseClient
 from hived_memory.clients.runtime import Threads, run_blocking
 from hived_memory.clients.semantic import SemanticClient
+from hived_memory.drone.context import Context
 from hived_memory.errors import ConfigError, HivedMemoryError
+from hived_memory.journal.site import Site
+from hived_memory.mapping import Scope
 
 Progress: TypeAlias = Callable[[str, int], None]
 """Told what long work is counting, such as "keys deleted", and how many so far."""
@@ -25,8 +28,11 @@ class Clients:
         endpoint: str,
         mint: Callable[[], str],
         namespaces: Mapping[str, tuple[str, ...]],
+        *,
+        is_guarded: bool = False,
         **options: Any,
     ) -> None:
+        self.is_guarded = is_guarded
         self.connection = connection = Connection(endpoint, Minted(mint), Threads(), **options)
         self.namespaces = {block: names[0] for block, names in namespaces.items()}
         self.kv = KVClient(connection, namespaces["kv"][0])
@@ -34,6 +40,12 @@ class Clients:
         self.semantic = SemanticClient(connection, namespaces["semantic"][0])
         self.artifact = ArtifactClient(connection, namespaces["artifact"][0])
         self.lease = LeaseClient(connection, namespaces["lease"][0])
+
+    def site(self, scope: Scope, name: str = "") -> Site:
+        return Site(self.kv, self.episodic, scope, name, self.is_guarded)
+
+    def context(self, scope: Scope) -> Context:
+        return Context(self.connection, scope, self.namespaces, is_guarded=self.is_guarded)
 
     def __enter__(self) -> Self:
         return self

@@ -8,17 +8,19 @@ from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple, get_args
+from typing import Literal, NamedTuple, get_args
 
 from hived_memory import mapping
-from hived_memory._wire import episodic, semantic
+from hived_memory._wire import semantic
 from hived_memory.clients.artifact import size_of
 from hived_memory.errors import ConfigError, DataLossError
+from hived_memory.fence import EVERY_ATTEMPT, Fence
 from hived_memory.journal import head as heads
 from hived_memory.journal import packs, records
 from hived_memory.journal.events import time_of
 from hived_memory.journal.head import Found
 from hived_memory.journal.site import Listed, Site, listing
+from hived_memory.keeper import fencing, sessions
 from hived_memory.keeper.access import Clients, Progress, if_configured
 from hived_memory.mapping import Scope
 from hived_memory.types import Outcome, Status
@@ -52,6 +54,8 @@ class RunInfo:
     """Those that are not closed yet, or have an outbox to ship."""
     outcome: str = ""
     """How it ended, if whoever closed it said so."""
+    is_partly_purged: bool = False
+    """A purge has begun and not got to its end, so the status is still `closed`."""
 
     @property
     def is_settled(self) -> bool:
@@ -85,11 +89,16 @@ class RunDetails:
     """The latest few calls of `resume()`."""
     usage: dict[str, Usage]
     """Of the journal, transcript, kv and artifacts."""
+    revoked: int | Literal["all"] = 0
+    """The highest attempt that is revoked."""
 
 
 def summarize(uid: str, head: records.Head, named: Collection[Listed]) -> RunInfo:
     time = max([head.time, *(each.time for each in named)])
-    status: Status = "purged" if head.purged else "closed" if head.closed else "open"
+    is_partly_purged = head.purged and bool(head.erasing)
+    status: Status = "closed" if head.closed else "open"
+    if head.purged and not is_partly_purged:
+        status = "purged"
     return RunInfo(
         uid,
         head.agent,
@@ -102,6 +111,7 @@ def summarize(uid: str, head: records.Head, named: Collection[Listed]) -> RunInf
         unshipped_checkpoints=len(head.checkpoints),
         updated_at=time_of(time) if time else None,
         outcome=head.outcome,
+        is_partly_purged=is_partly_purged,
         journals=sum(each.is_in_use for each in named),
         unsettled_journals=sum(each.is_in_use and not each.is_settled for each in named),
     )
@@ -165,19 +175,20 @@ async def details(
     # mindD tells a value's size only by sending the value.
     async for item in clients.kv.walk(scope.prefix, values=True):
         count("kv" if item.key.startswith(scope.kv_prefix) else "journal", len(item.value))
-    sessions = [scope.transcript_session]
+    transcripts = [scope.transcript_session]
     for listed in await listing(clients.kv, scope):
         site = Site(clients.kv, clients.episodic, scope, listed.name)
         if listed.is_in_use and (named := await heads.find(site)):
-            sessions.append(named.store.keys.session)
+            transcripts.append(named.store.keys.session)
     with if_configured():
-        for session in sessions:
+        for session in transcripts:
             async for event in clients.episodic.range(session):
                 count("transcript", len(event.payload), packs.entries_in(event))
     with if_configured():
         async for meta in clients.artifact.list(scope.artifact_prefix):
             count("artifacts", size_of(meta))
 
+    revoked = (await fencing.read(clients.kv, scope)).revoked
     parts = ("journal", "transcript", "kv", "artifacts")
     takeovers = journal.head.takeovers if journal else ()
     return RunDetails(
@@ -185,30 +196,12 @@ async def details(
         journal.ref(run.step) if journal else "",
         tuple(Attempt(each.attempt, each.step, time_of(each.time)) for each in takeovers),
         {part: Usage(counts[part], sizes[part]) for part in parts},
+        "all" if revoked == EVERY_ATTEMPT else revoked,
     )
 
 
-async def events_of(
-    clients: Clients, scope: Scope, progress: Progress
-) -> AsyncGenerator[episodic.Event, None]:
-    """The transcript and every log, tombstones included. mindD can only find them by reading on."""
-    seen = 0
-    async with aclosing(clients.episodic.range("", include_deleted=True)) as events:
-        async for event in events:
-            progress("events read", seen := seen + 1)
-            if event.session_id.startswith(scope.prefix):
-                yield event
-
-
-async def log_sessions(clients: Clients, scope: Scope, progress: Progress) -> list[str]:
-    """The scope's logs and mailboxes."""
-    prefixes = scope.log_prefix, scope.mailbox_prefix
-    sessions = {event.session_id async for event in events_of(clients, scope, progress)}
-    return sorted(session for session in sessions if session.startswith(prefixes))
-
-
-async def has_written(clients: Clients, scope: Scope, progress: Progress) -> bool:
-    """Whether any block holds something of this Run's."""
+async def has_written(clients: Clients, scope: Scope) -> bool:
+    """Whether there is a trace of this Run, among those that can be found at once."""
 
     async def has_any(items: AsyncGenerator[object, None]) -> bool:
         async with aclosing(items):
@@ -216,11 +209,13 @@ async def has_written(clients: Clients, scope: Scope, progress: Progress) -> boo
 
     if await has_any(clients.kv.walk(scope.prefix, values=False)):
         return True
+    if await fencing.read(clients.kv, scope) != Fence():
+        return True
     with if_configured():
         if await has_any(clients.artifact.list(scope.artifact_prefix)):
             return True
     with if_configured():
-        if await has_any(events_of(clients, scope, progress)):
+        if await sessions.has_any(clients, scope):
             return True
     return await has_knowledge(clients, scope)
 

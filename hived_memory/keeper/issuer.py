@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
 from hived_memory import telemetry
 from hived_memory.clients.endpoint import TLS
@@ -77,15 +76,6 @@ class Issuer:
                 f"{_MAX_TOKEN_BYTES:,}; share fewer scopes, or shorten the names"
             )
         return Grant(self.endpoint, token)
-
-    def namespaces_of(self, colony: str) -> dict[str, tuple[str, ...]]:
-        return self._signer.namespaces_of(colony)
-
-    def operator_token(self, claims: Mapping[str, Any]) -> str:
-        return self._signer.operator_token(claims)
-
-    def require_isolation(self, colony: str) -> None:
-        self._signer.require_isolation(colony)
 
     def __repr__(self) -> str:
         return f"<Issuer for {self.endpoint}, isolation={self.isolation!r}>"

@@ -18,13 +18,14 @@ from hived_memory import errors, mapping
 from hived_memory.clients.artifact import size_of
 from hived_memory.clients.swap import Mismatch, Swap
 from hived_memory.drone import transfer
+from hived_memory.fence import Fence
 from hived_memory.journal import copying, events, packs
 from hived_memory.journal import head as heads
 from hived_memory.journal.copying import Builder, JournalEvent, JournalStart, Part
 from hived_memory.journal.head import Found
 from hived_memory.journal.records import Head
 from hived_memory.journal.site import Site, listing
-from hived_memory.keeper import archive, inventory
+from hived_memory.keeper import archive, fencing, inventory, sessions
 from hived_memory.keeper.access import Clients, Progress, if_configured
 from hived_memory.keeper.archive import ArchiveReader, ArchiveWriter
 from hived_memory.mapping import Scope
@@ -89,7 +90,7 @@ async def export(
         file.add(archive.Key(key, item.value, dict(item.metadata), expires_at))
         tally.add("kv_keys")
     with if_configured():
-        for session in await inventory.log_sessions(clients, scope, progress):
+        for session in await sessions.logs(clients, scope, progress):
             async for event in clients.episodic.range(session):
                 name, at = session.removeprefix(scope.prefix), event.timestamp.ToMicroseconds()
                 metadata = dict(event.metadata)
@@ -167,6 +168,7 @@ class NewRun:
         self._clients = clients
         self._scope = Scope.of_run(uid)
         self._site = Site(clients.kv, clients.episodic, self._scope)
+        self._context = clients.context(self._scope)
         self._blank = Head(agent=agent, run=uid, closed=closed, outcome=outcome)
         self._origin = origin
         self._progress = progress
@@ -175,7 +177,7 @@ class NewRun:
 
     async def begin(self) -> None:
         found = await heads.find(self._site)
-        if not found and await inventory.has_written(self._clients, self._scope, self._progress):
+        if not found and await inventory.has_written(self._clients, self._scope):
             raise self._exists()
         self._own = await self._claim(self._site, "")
         self._own_head = replace(self._own.head, importing="")
@@ -207,6 +209,7 @@ class NewRun:
         if old.prefix + record.session == old.mailbox_session(old_uid):
             session = self._scope.mailbox_session(self._blank.run)
         stamps = {mapping.TIME_STAMP: str(record.time)} | self._stamps(record.metadata)
+        await self._context.before_append(session)
         await self._clients.episodic.append(
             session,
             record.type,
@@ -239,6 +242,8 @@ class NewRun:
 
     async def finish(self) -> None:
         await self._end_journal()
+        if self._blank.closed:
+            await fencing.raise_to(self._clients.kv, self._scope, Fence(closed=True))
         await self._publish(self._own, self._own_head)
 
     async def _end_journal(self) -> None:

@@ -8,7 +8,7 @@ from hived_memory.drone.kv import KV, AsyncKV
 from hived_memory.drone.log import AsyncLog, Log
 from hived_memory.drone.mailbox import inbox_of
 from hived_memory.errors import PermissionDeniedError
-from hived_memory.keeper import inventory
+from hived_memory.keeper import sessions
 from hived_memory.keeper.access import Clients, Progress
 from hived_memory.mapping import Scope
 from hived_memory.types import Entry
@@ -22,13 +22,11 @@ OPS = (
 class StoredMemory:
     """What a Run or a shared scope holds beside its journals. It can only read."""
 
-    def __init__(
-        self, clients: Clients, scope: Scope, progress: Progress, *, is_guarded: bool
-    ) -> None:
+    def __init__(self, clients: Clients, scope: Scope, progress: Progress) -> None:
         self._clients = clients
         self._progress = progress
         self._context = _ReadOnly(
-            clients.connection, scope, clients.namespaces, is_guarded=is_guarded
+            clients.connection, scope, clients.namespaces, is_guarded=clients.is_guarded
         )
         self.kv = KV(AsyncKV(self._context))
         self.artifacts = Artifacts(AsyncArtifacts(self._context))
@@ -48,9 +46,9 @@ class StoredMemory:
         return self._names(self._context.scope.mailbox_prefix)
 
     def _names(self, prefix: str) -> list[str]:
-        listing = inventory.log_sessions(self._clients, self._context.scope, self._progress)
-        sessions = [each for each in run_blocking(listing) if each.startswith(prefix)]
-        return sorted(mapping.unspell(session.removeprefix(prefix)) for session in sessions)
+        logs = run_blocking(sessions.logs(self._clients, self._context.scope, self._progress))
+        spelled = [each.removeprefix(prefix) for each in logs if each.startswith(prefix)]
+        return sorted(map(mapping.unspell, spelled))
 
 
 class _ReadOnly(Context):

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TextIO
 
 from hived_memory.errors import ConfigError, UsageError
+from hived_memory.server import fence
 from hived_memory.server.auth import Authenticator
 from hived_memory.server.call import Call, Clock, Handler, Layer, StatusError
 from hived_memory.server.config import Config, split_address
@@ -37,6 +38,7 @@ class Server(ABC):
     http_endpoint: str | None = None
     metrics_url: str | None = None
     metrics: "Metrics | None" = None
+    fence_trust = fence.LOCAL_TRUST
 
     def __init__(
         self, config: Config, *, clock: Clock, intercept: Layer | None, log: TextIO | None
@@ -58,7 +60,7 @@ class Server(ABC):
         running.callback(expiry.close)
         running.callback(news.close)
         self._on_drain += expiry.drain, news.close
-        return expiry.layer(confine(news, self.config.fence_home))
+        return expiry.layer(confine(news, self.config.fence_home, self.fence_trust))
 
     def _judges(self) -> tuple[Authenticator, Policy]:
         authenticator = Authenticator(Verifier(self.config.auth.paseto.keys), clock=self._clock)

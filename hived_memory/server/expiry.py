@@ -2,14 +2,14 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from grpc import StatusCode
 
 from hived_memory import rpcs
 from hived_memory.server.auth import token_expired
-from hived_memory.server.call import Call, Clock, Ending, Handler, StatusError
+from hived_memory.server.call import Call, Clock, Handler, StatusError
+from hived_memory.server.open_calls import OpenCalls
 
 _SWEEP_SECONDS = 0.1
 _MAY_IDLE = (rpcs.EPISODIC_TAIL, rpcs.LEASE_ACQUIRE)
@@ -20,7 +20,7 @@ class Expiry:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._open: dict[Ending, Call] = {}
+        self._open = OpenCalls()
         self._is_draining = False
         self._stopping = threading.Event()
         threading.Thread(target=self._sweep_until_stopped, name="expiry", daemon=True).start()
@@ -31,18 +31,16 @@ class Expiry:
             if rpc.streams:
                 return stream(call, request)
             if rpc.uploads:
-                with self._swept(call):
+                with self._open.holding(call):
                     return handler(call, self._until_expiry(call, request))
             if rpc is rpcs.LEASE_ACQUIRE and request.HasField("wait_for"):
-                with self._swept(call):
+                with self._open.holding(call):
                     return handler(call, request)
             return handler(call, request)
 
         def stream(call: Call, request: Any) -> Iterator[Any]:
-            with self._swept(call) as ending:
+            with self._open.holding(call):
                 yield from self._until_expiry(call, handler(call, request))
-            if ending.error:  # A handler may stop quietly, which must not pass for the end.
-                raise ending.error
 
         return limit
 
@@ -63,26 +61,13 @@ class Expiry:
         if call.rpc.uploads and clock() >= expires_at:  # Its close is what commits an upload.
             raise token_expired()
 
-    @contextmanager
-    def _swept(self, call: Call) -> Iterator[Ending]:
-        ending = Ending()
-        call.on_end(ending.end)
-        call.on_end = ending.add
-        self._open[ending] = call
-        try:
-            yield ending
-        except StatusError as error:
-            raise ending.error or error from None
-        finally:
-            del self._open[ending]
-
     def _sweep_until_stopped(self) -> None:
         while not self._stopping.wait(_SWEEP_SECONDS):
             self._sweep()
 
     def _sweep(self) -> None:
         now = self._clock()
-        for ending, call in self._open.copy().items():
+        for ending, call in self._open.snapshot().items():
             if now >= call.capability.expires_at:
                 ending.end(token_expired())
             elif self._is_draining and call.rpc in _MAY_IDLE:

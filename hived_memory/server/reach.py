@@ -7,12 +7,14 @@ from typing import Any, Self
 
 from hived_memory import mapping
 from hived_memory.errors import InvalidInputError, TokenError
+from hived_memory.fence import EVERY_ATTEMPT
 from hived_memory.mapping import Scope
 from hived_memory.types import Author
 
 # Postgres reads a scan prefix as a LIKE pattern, and the fs driver reads an id as a path.
 _KEY_PREFIX = re.compile(r"[^_%\\\0]+/")
 _ARTIFACT_PREFIX = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9.-]*\.")
+_NO_RUN = Scope("")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +43,10 @@ class Reach:
     is_operator: bool = False
     stamps: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """By writable prefix, the metadata that every write under it gets."""
+    run: Scope = _NO_RUN
+    """Whose fence the caller is held to, unless it is an operator."""
+    attempt: int = 0
+    """0 if the token names none."""
 
     @classmethod
     def from_claims(cls, claims: Mapping[str, Any]) -> Self:
@@ -57,7 +63,11 @@ class Reach:
         for scope in map(Scope, keys.writable):
             scopes |= dict.fromkeys(scope.prefixes, scope)
         stamps = {prefix: _stamps(author, scope) for prefix, scope in scopes.items()}
-        return cls(keys, artifacts, author, is_operator, stamps)
+        if not author:
+            return cls(keys, artifacts, author, is_operator, stamps)
+        if any(prefix.startswith(mapping.ALL_FENCES) for prefix in keys.readable):
+            raise TokenError(f"only an operator's token may reach {mapping.ALL_FENCES}")
+        return cls(keys, artifacts, author, False, stamps, _run(author, keys), _attempt(claims))
 
 
 NOWHERE = Reach()
@@ -82,6 +92,19 @@ def _author(claims: Mapping[str, Any]) -> Author:
     except InvalidInputError as error:
         raise TokenError(str(error)) from None
     return author
+
+
+def _run(author: Author, keys: Prefixes) -> Scope:
+    """hiveD leaves open whether the run claim is a uid or a name. The key prefix holds the uid."""
+    own = {mapping.run_of(prefix) for prefix in keys.writable} - {None}
+    return (len(own) == 1 and own.pop()) or Scope.of_run(author.run)
+
+
+def _attempt(claims: Mapping[str, Any]) -> int:
+    attempt = claims.get("attempt", 0)
+    if type(attempt) is not int or not 0 <= attempt <= EVERY_ATTEMPT:
+        raise TokenError("the attempt claim must be a whole number, counted from 1")
+    return attempt
 
 
 def _stamps(author: Author | None, scope: Scope) -> dict[str, str]:

@@ -41,6 +41,8 @@ _DRIVER_OPTIONS = {
     "fs": {"base_dir": "unused"},
     "s3": {"endpoint": "unused", "bucket": "unused"},
 }
+_FENCE_TRUST = 0.1
+"""There is no other guard to wait for, so a test's purge need not take a second."""
 
 
 class Clock:
@@ -220,7 +222,9 @@ class Hive:
         key_file = Path(running.enter_context(tempfile.TemporaryDirectory()), "guard.key")
         key_file.write_text(guard_key.secret_hex)
         upstream = {"endpoint": mindd.endpoint, "signing_key_file": key_file}
-        return Guard(Config.model_validate(front | {"upstream": upstream}), **hooks)
+        guard = Guard(Config.model_validate(front | {"upstream": upstream}), **hooks)
+        guard.fence_trust = _FENCE_TRUST
+        return guard
 
 
 def _config(public_keys: Collection[str], *, http: bool) -> dict[str, Any]:

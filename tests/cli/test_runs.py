@@ -195,3 +195,17 @@ def test_a_purged_run_says_so(command, work):
 @pytest.mark.parametrize("keep", ["", "0", "1h30", "-1d", "1y", "9" * 400 + "d"], ids=range(6))
 def test_retain_refuses_a_doubtful_duration(command, keep):
     assert "--keep" in command("run", "retain", "--keep", keep, "--yes", exit_code=2).stderr
+
+
+def test_revoking(command, work):
+    work("first")
+    assert "--missing-ok" in command("run", "revoke", "typo", exit_code=1).stderr
+    assert "attempts 1 to 2 of Run u1" in command("run", "revoke", "u1", "--attempt", "2").stdout
+    assert as_json(command, "show", "u1")["revoked"] == 2
+    assert as_json(command, "revoke", "u1")["status"] == "open"
+    assert "every attempt" in command("run", "show", "u1").stdout
+
+
+def test_only_a_thorough_purge_takes_a_uid_without_a_trace(command):
+    assert "--thorough" in command("run", "purge", "u1", "--yes", exit_code=1).stderr
+    assert "Tombstoned 0 events" in command("run", "purge", "u1", "--thorough", input="y").stdout

@@ -187,6 +187,7 @@ def test_each_write_is_flushed_once_and_shipping_never(path, flushes):
         memory.resume()
         assert flushed_by(steps) == ["-wal"] * 41  # `flush` records that the outbox is empty.
         assert flushed_by(memory.kv.put, "journal/x/segment/1", b"v") == ["-wal"]
+        memory.log("notes").append(Event("first"))  # That notes the log's name too.
         assert flushed_by(memory.log("notes").append, Event("note")) == ["-wal"]
         assert flushed_by(memory.kv.get, "k") == []
         parent, blob, *rest = flushed_by(memory.artifacts.put, "a", b"bytes")
@@ -202,12 +203,17 @@ def test_one_flush_serves_all_the_writes_that_wait(path, monkeypatch):
         with RunMemory(grant) as memory:
             memory.kv.put("k", b"v")
 
+    for grant in grants:  # A Run's first write makes its fence too.
+        with RunMemory(grant) as memory:
+            memory.kv.delete("k")
+
     with RunMemory(grants[0]) as keeps_it_open, closing(sqlite3.connect(path)) as reader:
         keeps_it_open.kv.get("k")
         monkeypatch.setattr(disk, "sync", lambda fd: flushes.append(disk_is_done.wait(30)))
         with ThreadPoolExecutor(8) as pool:
             puts = [pool.submit(put, grant) for grant in grants]
-            wait_until(lambda: reader.execute("SELECT count(*) FROM kv").fetchone() == (8,))
+            written = "SELECT count(*) FROM kv WHERE key LIKE 'run/%'"
+            wait_until(lambda: reader.execute(written).fetchone() == (8,))
             assert not any(each.done() for each in puts)
             disk_is_done.set()
     assert [each.result() for each in puts] and len(flushes) <= 3

@@ -126,8 +126,8 @@ def test_asyncio_never_touches_the_file_on_its_loop(path, monkeypatch):
 
 def test_cancelled_waits_and_uploads_leave_no_thread_and_no_blob(path):
     async def work():
-        async with AsyncRunMemory(local(path, run="r")) as memory:
-            with RunMemory(local(path, run="r")) as holder, holder.lease("plan", ttl=600):
+        async with AsyncRunMemory(grant := local(path, run="r")) as memory:
+            with RunMemory(grant) as holder, holder.lease("plan", ttl=600):
                 wait = asyncio.create_task(memory.lease("plan", wait=600).__aenter__())
                 await asyncio.to_thread(wait_until, threads)
                 wait.cancel()

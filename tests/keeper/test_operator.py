@@ -24,6 +24,7 @@ from hived_memory.clients.runtime import run_blocking
 from hived_memory.grant import read_claims
 from hived_memory.keeper.access import Clients
 from hived_memory.keeper.difference import changes
+from hived_memory.keeper.issuer import signer_of
 from hived_memory.keeper.retention import Hold
 from hived_memory.server.call import StatusError
 from hived_memory.server.config import Config
@@ -87,10 +88,10 @@ def holdings(blocks):
 
 
 def another_client(hive, colony, prefix):
-    namespaces = hive.issuer.namespaces_of(colony)
+    namespaces = signer_of(hive.issuer).namespaces_of(colony)
     ops = ("episodic.append", "episodic.range", "kv.put", "kv.scan")
     claims = mapping.operator_claims(colony, namespaces=namespaces, ops=ops, prefixes=[prefix])
-    return Clients(hive.endpoint, lambda: hive.issuer.operator_token(claims), namespaces)
+    return Clients(hive.endpoint, lambda: signer_of(hive.issuer).operator_token(claims), namespaces)
 
 
 def sessions(client):

@@ -224,8 +224,9 @@ class Spy:
 
     def __call__(self, handler):
         def spy(call, request):
-            is_probe = "run/probe-" in getattr(request, "key", "")
-            if call.rpc is not self.rpc or is_probe:
+            key = getattr(request, "key", "") or getattr(request, "key_prefix", "")
+            is_guards_own = key.startswith(("run/probe-", mapping.ALL_FENCES))
+            if call.rpc is not self.rpc or is_guards_own:
                 return handler(call, request)
             self.calls.append(call)
             call.on_end(lambda: self.ended.append(call))

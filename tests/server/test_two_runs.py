@@ -105,7 +105,8 @@ def everything_but(uid, direct):
         *((meta.id, meta) for meta in direct(rpcs.ARTIFACT_LIST)),
         *((handle.key, handle) for handle in direct(rpcs.LEASE_LIST).leases),
     ]
-    own = mapping.Scope.of_run(uid).prefixes
+    run = mapping.Scope.of_run(uid)
+    own = (*run.prefixes, run.fence_prefix)
     return [record for key, record in records if not key.startswith(own)]
 
 

@@ -1,13 +1,15 @@
 """Holds each call to its token's prefixes. The stub and the guard run the same code.
 
-A keyed call outside them is refused, a listing is clipped to them, and a write is stamped.
+A keyed call outside them is refused, a listing is clipped to them, and a write is stamped. What is
+left meets the fence, as the last thing before the backend.
 """
 
 from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
-from hived_memory import mapping, rpcs
+from hived_memory import rpcs
+from hived_memory.server import fence
 from hived_memory.server.call import Call, Handler
 from hived_memory.server.checks import check_request
 from hived_memory.server.confinement import artifact, common, episodic, kv, lease, semantic
@@ -40,7 +42,9 @@ _RULES: dict[rpcs.Rpc[Any, Any], Callable[[Handler, Call, Any], Any]] = {
 }
 
 
-def confine(backend: Handler, fence_namespace: str = mapping.DEFAULT_NAMESPACE) -> Handler:
+def confine(backend: Handler, fence_namespace: str, fence_trust: float) -> Handler:
+    gate = fence.Gate(backend, fence_namespace, fence_trust)
+
     def confined(call: Call, request: Any) -> Any:
         first: Any = next(request, None) if call.rpc.uploads else request
         check_request(call, first)
@@ -48,6 +52,8 @@ def confine(backend: Handler, fence_namespace: str = mapping.DEFAULT_NAMESPACE) 
         first.DiscardUnknownFields()
         if call.rpc.uploads:
             request = chain([first], request)
-        return _RULES[call.rpc](backend, call, request)
+        elif call.capability.reach.is_operator and kv.reaches_fence(call, request):
+            return gate.manage(call, request)
+        return _RULES[call.rpc](gate, call, request)
 
     return confined

@@ -10,6 +10,8 @@ from hived_memory._wire import episodic
 from hived_memory.server.call import Call, Handler
 from hived_memory.server.confinement.common import check_readable, denied, stamp, writable_prefix
 
+_HIDDEN_PER_MILESTONE = 1000
+
 
 def append(backend: Handler, call: Call, request: episodic.AppendRequest) -> Any:
     reach = call.capability.reach
@@ -46,10 +48,25 @@ def _check_same_session(backend: Handler, call: Call, request: episodic.AppendRe
 
 
 def range_(backend: Handler, call: Call, request: episodic.RangeRequest) -> Any:
+    reach = call.capability.reach
     if request.session_id:
-        is_readable = request.session_id.startswith(call.capability.reach.keys.readable)
+        is_readable = request.session_id.startswith(reach.keys.readable)
         return backend(call, request) if is_readable else iter(())
+    if reach.is_operator and not request.limit:
+        return _with_milestones(backend(call, request), reach.keys.readable)
     return _clipped_range(backend, call, request)
+
+
+def _with_milestones(
+    events: Iterator[episodic.Event], readable: tuple[str, ...]
+) -> Iterator[episodic.Event]:
+    """Now and then an empty event in place of a hidden one, for a long read to go on from."""
+    hidden = 0
+    for event in events:
+        if event.session_id.startswith(readable):
+            yield event
+        elif (hidden := hidden + 1) % _HIDDEN_PER_MILESTONE == 0:
+            yield episodic.Event(cursor=event.cursor, timestamp=event.timestamp)
 
 
 def _clipped_range(

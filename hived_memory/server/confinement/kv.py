@@ -4,9 +4,21 @@ from collections.abc import Iterator
 from copy import copy
 from typing import Any
 
+from hived_memory import rpcs
 from hived_memory._wire import kv
+from hived_memory.mapping import ALL_FENCES
 from hived_memory.server.call import Call, Handler
-from hived_memory.server.confinement.common import check_readable
+from hived_memory.server.confinement.common import check_readable, writable_prefix
+
+
+def reaches_fence(call: Call, request: Any) -> bool:
+    """Whether an operator's call is for a Run's fence. Its token must reach that Run."""
+    if call.rpc not in (rpcs.KV_PUT, rpcs.KV_DELETE, rpcs.KV_SCAN):
+        return False
+    key: str = request.key_prefix if call.rpc.streams else request.key
+    if is_fence := key.startswith(ALL_FENCES):
+        writable_prefix(call.capability.reach.keys, key.removeprefix(ALL_FENCES), "key")
+    return is_fence
 
 
 def get(backend: Handler, call: Call, request: kv.GetRequest) -> Any:

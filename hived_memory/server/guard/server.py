@@ -7,6 +7,7 @@ from typing import Any, TextIO
 from hived_memory.clients.endpoint import TLS, Endpoint
 from hived_memory.clients.probe import tenants_are_apart
 from hived_memory.errors import ConfigError
+from hived_memory.server import fence
 from hived_memory.server.base import Server
 from hived_memory.server.call import Call, Clock, Handler, Layer
 from hived_memory.server.config import Config
@@ -22,6 +23,8 @@ class Guard(Server):
 
     `intercept` wraps the whole chain, for tests. `log` receives the access log.
     """
+
+    fence_trust = fence.TRUST
 
     def __init__(
         self,

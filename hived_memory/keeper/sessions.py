@@ -1,0 +1,95 @@
+"""Finding a Run's episodic sessions, which mindD cannot list.
+
+Each is noted in kv before its first event: by the guard, or without one by the Drone. Release 0.1.0
+noted none, so where it may have had a hand, the only way is to read the whole Colony's events.
+"""
+
+from contextlib import aclosing
+
+from hived_memory.errors import DataLossError
+from hived_memory.journal import head as heads
+from hived_memory.journal.site import listing
+from hived_memory.keeper import fencing
+from hived_memory.keeper.access import Clients, Progress
+from hived_memory.mapping import Scope
+
+_CURSORS_AT_A_GLANCE = 1000
+
+
+async def are_all_noted(clients: Clients, run: Scope) -> bool:
+    """Whether the Run has had its sessions noted since its first attempt."""
+    try:
+        own = await heads.find(clients.site(run))
+    except DataLossError:
+        return False
+    if own and own.head.unpacked:  # It began in format 1.
+        return False
+    if first := (await fencing.read(clients.kv, run)).first:
+        return first == 1
+    if not own:
+        return False
+    # With steps and no attempt, it is a fork or a restore.
+    return own.head.takeovers[0].attempt == 1 if own.head.takeovers else own.head.step > 0
+
+
+async def of(clients: Clients, scope: Scope, progress: Progress, is_all_noted: bool) -> list[str]:
+    """Every session that may have events or tombstones."""
+    found = await _noted(clients, scope)
+    if is_all_noted:
+        found |= await _transcripts(clients, scope)
+    else:
+        found |= await _read_through(clients, scope, progress)
+    return sorted(found)
+
+
+async def logs(clients: Clients, scope: Scope, progress: Progress) -> list[str]:
+    """The scope's logs and mailboxes that hold anything."""
+    if scope.is_private and await are_all_noted(clients, scope):
+        found = await _noted(clients, scope)
+    else:
+        found = await _read_through(clients, scope, progress)
+    prefixes = scope.log_prefix, scope.mailbox_prefix
+    named = sorted(session for session in found if session.startswith(prefixes))
+    return [session for session in named if await clients.episodic.first(session)]
+
+
+async def has_any(clients: Clients, run: Scope) -> bool:
+    """Of sessions that were never noted, it sees those among the Colony's earliest events."""
+    if await _noted(clients, run):
+        return True
+    earliest = clients.episodic.pages("", before=_CURSORS_AT_A_GLANCE + 1, expect=64)
+    async with aclosing(earliest) as pages:
+        async for page in pages:
+            if any(event.session_id.startswith(run.prefix) for event in page):
+                return True
+    return False
+
+
+async def _noted(clients: Clients, run: Scope) -> set[str]:
+    noted = {
+        item.value.decode(errors="replace")
+        for by_guard in (True, False)
+        async for item in clients.kv.walk(run.session_note_prefix(by_guard=by_guard), values=True)
+    }
+    # A Run can write what it likes under its own prefix.
+    return {each for each in noted if each.startswith(run.prefix) and "\0" not in each}
+
+
+async def _transcripts(clients: Clients, run: Scope) -> set[str]:
+    found = {run.transcript_session}
+    for listed in await listing(clients.kv, run):
+        if named := await heads.find(clients.site(run, listed.name)):
+            keys = named.store.keys
+            for generation in (keys.generation, *named.head.erasing):
+                found.add(keys._replace(generation=generation).session)
+    return found
+
+
+async def _read_through(clients: Clients, scope: Scope, progress: Progress) -> set[str]:
+    found = set()
+    async with aclosing(clients.episodic.range("", include_deleted=True)) as events:
+        async for event in events:
+            progress("of the Colony's events read", event.cursor)
+            if event.session_id.startswith(scope.prefix):
+                found.add(event.session_id)
+    return found
