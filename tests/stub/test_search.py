@@ -1,5 +1,6 @@
 """How the default stub, and so the embedded mode, ranks."""
 
+import random
 from unicodedata import normalize
 
 import pytest
@@ -47,6 +48,19 @@ def test_rare_words_and_short_texts_rank_first(knowledge):
     knowledge.add_many([*reversed(ranked), *[f"one more bird, number {n}" for n in range(3)]])
     knowledge.add_many(f"filler {n}" for n in range(20))
     assert texts(knowledge.search("Which rare bird is this?", top_k=3)) == ranked
+
+
+def test_skipping_common_words_never_changes_the_best_hits(knowledge):
+    generator = random.Random(0)
+
+    def words(count):
+        return " ".join(f"w{int(generator.paretovariate(0.5))}" for _ in range(count))
+
+    knowledge.add_many(words(generator.randint(3, 12)) for _ in range(990))
+    for query in (words(generator.randint(2, 8)) for _ in range(8)):
+        every = knowledge.search(query, mode="sparse", top_k=1000)
+        best = knowledge.search(query, mode="sparse", top_k=5)
+        assert [hit.score for hit in best] == pytest.approx([hit.score for hit in every[:5]])
 
 
 def test_the_index_follows_replacement_and_deletion(knowledge):
