@@ -101,6 +101,11 @@ class AsyncRunMemory(AsyncBlocks, AsyncCalls, _Handle):
     def run(self) -> Run:
         return self._credentials.grant.run
 
+    @property
+    def step(self) -> int | None:
+        """The last step of the Run's own journal, once this handle has resumed it."""
+        return self._journal.writer.step
+
     @cached_property
     def mailbox(self) -> AsyncInbox:
         return AsyncInbox(self._context)
@@ -173,6 +178,11 @@ class RunMemory(Blocks[AsyncRunMemory], Calls[AsyncRunMemory], _Handle):
     @property
     def run(self) -> Run:
         return self._core.run
+
+    @property
+    def step(self) -> int | None:
+        """The last step of the Run's own journal, once this handle has resumed it."""
+        return self._core.step
 
     @cached_property
     def mailbox(self) -> Inbox:

@@ -1,0 +1,53 @@
+"""Telling one request to an agent from another, in a way that holds in every process."""
+
+import dataclasses
+import json
+from collections.abc import Mapping, Set
+from datetime import date, time
+from decimal import Decimal
+from enum import Enum
+from hashlib import sha256
+from pathlib import PurePath
+from uuid import UUID
+
+from pydantic import BaseModel
+
+_DEEPEST_LABEL = 3
+
+
+def fingerprint(*values: object) -> str:
+    text = json.dumps(values, default=_as_data, skipkeys=True)
+    return sha256(text.encode()).hexdigest()[:20]
+
+
+def labels_in(value: object, depth: int = _DEEPEST_LABEL) -> object:
+    """The text, whole numbers and ids in a run's dependencies, which say whom the run is for.
+
+    The rest, such as clients, times and the lists that tools fill, differs between attempts.
+    """
+    if isinstance(value, str | int | UUID | Enum):
+        return value
+    fields = value if isinstance(value, Mapping) else _shown_fields(value)
+    if not (fields and depth):
+        return None
+    return sorted((str(name), labels_in(each, depth - 1)) for name, each in fields.items())
+
+
+def _as_data(value: object) -> object:
+    if isinstance(value, bytes | bytearray):
+        return sha256(value).hexdigest()
+    if isinstance(value, Set):
+        return sorted(map(fingerprint, value))
+    if isinstance(value, UUID | Enum | Decimal | PurePath | date | time):
+        return str(value)
+    return _shown_fields(value) or type(value).__name__  # A repr may hold an address.
+
+
+def _shown_fields(value: object) -> dict[str, object]:
+    if isinstance(value, BaseModel):
+        names = [name for name, field in type(value).model_fields.items() if field.repr]
+    elif dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value) if field.repr]
+    else:
+        names = []
+    return {name: getattr(value, name, None) for name in names}

@@ -1,0 +1,199 @@
+"""One run of the SDK's Runner, and the hooks that record its replies.
+
+A live request is the SDK's own, with its provider, settings and retries: the reply is recorded by
+a hook, before any tool starts. Only a recorded reply comes from a stand-in for the model.
+"""
+
+import logging
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from agents import (
+    Agent,
+    AgentHookContext,
+    AgentHooks,
+    Model,
+    ModelResponse,
+    RunConfig,
+    RunContextWrapper,
+    Tool,
+    TResponseInputItem,
+    Usage,
+)
+
+from hived_memory.errors import DataLossError
+from hived_memory.integrations.fingerprint import fingerprint, labels_in
+from hived_memory.integrations.openai_agents import replies
+from hived_memory.integrations.openai_agents.turns import Turn, turn_of
+from hived_memory.integrations.openai_agents.watch import Watch
+from hived_memory.integrations.recording import Recorder, Recording
+
+_log = logging.getLogger("hived_memory")
+
+
+class Run:
+    def __init__(self, recording: Recording, usage: Usage, turn: Turn | None = None) -> None:
+        self.recording = recording
+        self.usage = usage
+        """The SDK's, which every context of the run shares."""
+        self.turn = turn
+        """None for an agent that is used as a tool."""
+        self.agent: Agent[Any] | None = None
+        """The durable agent whose request is next."""
+        self.spent = Usage()
+        self.config: RunConfig | None = None
+        """An agent that is used as a tool has its model swapped through this."""
+        self.needing_approval: set[str] = set()
+        self.live_model: str | Model | None = None
+        self._approved: list[str] = []
+        self._replies = 0
+        self._was_replayed = False
+
+    @classmethod
+    async def of(cls, recorder: Recorder, agent: str, context: RunContextWrapper[Any]) -> "Run":
+        """The run whose next request is being prepared, which begins with its first."""
+        if (inner := run_of(context)) and not inner.turn:
+            return inner
+        if (run := _runs.get(context)) and run.turn and run.turn.watch:
+            if run._replies:
+                run.turn.watch.note_later_request()
+            return run
+        turn, usage = turn_of(context), context.usage
+        turn.watch = watch = Watch(context)
+        if turn.turns:
+            choose = partial(turn.choose, context.turn_input)
+            recording = await recorder.begin(agent, "", watch.has_stopped, choose)
+        else:
+            # The usage tells how far a run had got that goes on from a RunState.
+            asked = context.turn_input, labels_in(context.context)
+            request = fingerprint(asked, usage.requests, usage.total_tokens)
+            recording = await recorder.begin(agent, request, watch.has_stopped)
+        if not (turn.turns and recording.claim):
+            turn.id = recorder.journal.idempotency_key(recording.id)
+        return _runs.setdefault(context, cls(recording, usage, turn))
+
+    def steer(self, config: RunConfig) -> None:
+        self.config, self.live_model = config, config.model
+        config.model = self.stand_in() or self.live_model
+
+    def stand_in(self) -> Model | None:
+        return replies.Replay(self._take_reply) if self.recording.has(self._reply_key) else None
+
+    def tool_key(self, name: str, call_id: str) -> str:
+        if not self._replies:
+            self._approved.append(call_id)
+        return f"{self._replies}/tool/{name}/{call_id}"
+
+    async def record(self, reply: ModelResponse) -> None:
+        if not reply.usage.requests:  # A run that goes on from this one is known by its count.
+            reply.usage.requests = 1
+            self.usage.requests += 1
+        if not self._was_replayed:
+            await self._record_live(reply)
+        self.spent.add(reply.usage)
+        self._was_replayed = False
+        self._replies += 1
+        if self.config:
+            self.config.model = self.stand_in() or self.live_model
+        if any(getattr(item, "name", None) in self.needing_approval for item in reply.output):
+            await self.pause()
+
+    async def pause(self) -> None:
+        """No hook tells of a run that stops to wait for an approval."""
+        await self.recording.recorder.pause(self.recording)
+
+    async def end(self) -> None:
+        if self.turn:
+            self.turn.has_ended = True
+            await self.recording.recorder.end(self.recording, is_finished=True)
+
+    @property
+    def _reply_key(self) -> str:
+        after = f"/{fingerprint(sorted(self._approved))}" if self._approved else ""
+        return f"{self._replies + 1}/model{after}"
+
+    async def _record_live(self, reply: ModelResponse) -> None:
+        async def data() -> dict[str, Any]:
+            return replies.as_data(reply)
+
+        is_recorded = self.recording.has(self._reply_key)
+        recorded = await self.recording.call(self._reply_key, data)
+        if is_recorded:  # The tools that have run belong to the recorded reply.
+            reply.output[:] = replies.response_from(recorded).output
+            _log.warning(
+                "RunConfig(model=...) made a durable agent ask again for a recorded reply; "
+                "set the model on the Agent instead"
+            )
+
+    async def _take_reply(self) -> dict[str, Any]:
+        async def missing() -> None:
+            raise DataLossError("a recorded reply is gone; was its journal deleted during the run?")
+
+        self._was_replayed = True
+        data: dict[str, Any] = await self.recording.call(self._reply_key, missing)
+        return data
+
+
+_runs = WeakKeyDictionary[RunContextWrapper[Any], Run]()
+current_run = ContextVar[Run | None]("hived_memory_run", default=None)
+
+
+def run_of(context: RunContextWrapper[Any]) -> Run | None:
+    """The variable outlives its run in the caller's task, where other agents may run next."""
+    run = current_run.get()
+    return run if run and run.usage is context.usage else None
+
+
+class RecordingHooks(AgentHooks[Any]):
+    """Around an agent's own hooks. Outside a durable run they only pass everything on."""
+
+    def __init__(self, hooks: AgentHooks[Any] | None) -> None:
+        self._hooks = hooks or AgentHooks()
+
+    async def on_llm_end(
+        self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
+    ) -> None:
+        if run := run_of(context):
+            await run.record(response)
+        await self._hooks.on_llm_end(context, agent, response)
+
+    async def on_end(self, context: AgentHookContext[Any], agent: Agent[Any], output: Any) -> None:
+        await self._hooks.on_end(context, agent, output)
+        if run := run_of(context):
+            await run.end()
+
+    async def on_start(self, context: AgentHookContext[Any], agent: Agent[Any]) -> None:
+        await self._hooks.on_start(context, agent)
+
+    async def on_handoff(
+        self, context: RunContextWrapper[Any], agent: Agent[Any], source: Agent[Any]
+    ) -> None:
+        await self._hooks.on_handoff(context, agent, source)
+
+    async def on_llm_start(
+        self,
+        context: RunContextWrapper[Any],
+        agent: Agent[Any],
+        system_prompt: str | None,
+        input_items: list[TResponseInputItem],
+    ) -> None:
+        if (run := run_of(context)) and run.turn:
+            run.turn.restore_history(context.turn_input, input_items)
+        await self._hooks.on_llm_start(context, agent, system_prompt, input_items)
+
+    async def on_tool_start(
+        self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool
+    ) -> None:
+        await self._hooks.on_tool_start(context, agent, tool)
+
+    async def on_tool_end(
+        self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool, result: object
+    ) -> None:
+        await self._hooks.on_tool_end(context, agent, tool, result)
+
+
+def record_replies(agent: Agent[Any]) -> None:
+    if not isinstance(agent.hooks, RecordingHooks):
+        agent.hooks = RecordingHooks(agent.hooks)

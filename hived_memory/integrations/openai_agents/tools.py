@@ -1,0 +1,206 @@
+"""Tools whose results are recorded. Outside a durable run, each wrapper only passes its call on."""
+
+import copy
+import inspect
+import json
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from agents import (
+    ApplyPatchOperation,
+    ApplyPatchTool,
+    ComputerTool,
+    CustomTool,
+    FunctionTool,
+    LocalShellTool,
+    RunConfig,
+    RunContextWrapper,
+    ShellTool,
+    Tool,
+    ToolOriginType,
+)
+from agents.run import CallModelData, ModelInputData
+from agents.tool import get_function_tool_origin
+from agents.tool_context import ToolContext
+
+from hived_memory.errors import UsageError
+from hived_memory.integrations.fingerprint import fingerprint
+from hived_memory.integrations.openai_agents import replies, results
+from hived_memory.integrations.openai_agents.runs import Run, current_run, record_replies, run_of
+
+
+def recorded(tool: Tool) -> Tool:
+    """A copy of the tool that records its results. A hosted tool's are in the model's reply."""
+    if _can_record(tool):
+        _record(tool := copy.copy(tool))
+    return tool
+
+
+def _can_record(tool: Tool) -> bool:
+    match tool:
+        case FunctionTool(on_invoke_tool=action) | CustomTool(on_invoke_tool=action):
+            return not isinstance(action, _Wrapper)
+        case ShellTool(executor=executor) | LocalShellTool(executor=executor):
+            return executor is not None and not isinstance(executor, _Wrapper)
+        case ApplyPatchTool():
+            return not isinstance(tool.editor, _Wrapper)
+        case ComputerTool():
+            raise UsageError(
+                "a durable agent cannot have a ComputerTool, whose actions a replay would repeat; "
+                "give it to another agent, and run that one inside a function tool"
+            )
+    return False
+
+
+def _record(tool: Any) -> None:
+    match tool:
+        case FunctionTool():
+            _keep_approval_strict(tool)
+            origin = get_function_tool_origin(tool)
+            is_agent = origin and origin.type == ToolOriginType.AGENT_AS_TOOL
+            kind = _AgentInvoker if is_agent else _Invoker
+            tool.on_invoke_tool = kind(tool.on_invoke_tool, getattr(tool, "__wrapped__", None))
+        case CustomTool():
+            tool.on_invoke_tool = _Invoker(tool.on_invoke_tool, tool.on_invoke_tool)
+        case ApplyPatchTool():
+            tool.editor = _Editor(tool.editor)
+        case _:
+            tool.executor = _Executor(tool.executor)
+
+
+class _Wrapper:
+    def __init__(self, wrapped: Any, function: Callable[..., Any] | None = None) -> None:
+        self._wrapped = wrapped
+        self._function = function
+
+    async def _call(self, context: Any, name: str, call_id: str, action: Callable[[], Any]) -> Any:
+        if not (run := context and run_of(context)):
+            return await _result_of(action)
+        outputs: list[Any] = []
+
+        async def act() -> dict[str, Any]:
+            outputs.append(await _result_of(action))
+            return results.as_data(outputs[0])
+
+        data = await run.recording.call(run.tool_key(name, call_id), act)
+        return outputs[0] if outputs else self._output_from(data, context)
+
+    def _output_from(self, data: dict[str, Any], context: Any) -> Any:
+        output_type = getattr(getattr(context, "agent", None), "output_type", None)
+        return results.output_from(data, self._function, output_type)
+
+
+class _Invoker(_Wrapper):
+    async def __call__(self, context: ToolContext[Any], arguments: str) -> Any:
+        invoke = partial(self._wrapped, context, arguments)
+        return await self._call(context, context.tool_name, context.tool_call_id, invoke)
+
+
+class _Executor(_Wrapper):
+    async def __call__(self, request: Any) -> Any:
+        execute = partial(self._wrapped, request)
+        return await self._call(request.ctx_wrapper, "shell", request.data.call_id, execute)
+
+
+class _Editor(_Wrapper):
+    async def create_file(self, operation: ApplyPatchOperation) -> Any:
+        return await self._edit(self._wrapped.create_file, operation)
+
+    async def update_file(self, operation: ApplyPatchOperation) -> Any:
+        return await self._edit(self._wrapped.update_file, operation)
+
+    async def delete_file(self, operation: ApplyPatchOperation) -> Any:
+        return await self._edit(self._wrapped.delete_file, operation)
+
+    async def _edit(self, edit: Callable[..., Any], operation: ApplyPatchOperation) -> Any:
+        """One call can hold several operations."""
+        name = f"{operation.type}-{fingerprint(operation.path, operation.diff)}"
+        call_id = operation.call_id or ""
+        return await self._call(operation.ctx_wrapper, name, call_id, partial(edit, operation))
+
+
+class _Interrupted(Exception):
+    """An agent that is used as a tool waits for an approval, and so has no result yet."""
+
+
+class _AgentInvoker(_Wrapper):
+    """Also records the agent's own replies and results, for a kill in the middle of its run."""
+
+    async def __call__(self, context: ToolContext[Any], arguments: str) -> Any:
+        if not (run := run_of(context)):
+            return await self._wrapped(context, arguments)
+        key = run.tool_key(context.tool_name, context.tool_call_id)
+        inner = Run(run.recording.inside(key), context.usage)
+        outputs: list[Any] = []
+
+        async def act() -> dict[str, Any]:
+            outer_config = context.run_config
+            context.run_config = _config_for(inner, run, outer_config)
+            token = current_run.set(inner)
+            try:
+                outputs.append(await self._wrapped(context, arguments))
+            finally:
+                current_run.reset(token)
+                context.run_config = outer_config
+            if outputs[0] is None:
+                raise _Interrupted
+            return results.as_data(outputs[0]) | {"usage": replies.usage_as_data(inner.spent)}
+
+        try:
+            data = await run.recording.call(key, act)
+        except _Interrupted:
+            run.spent.add(inner.spent)
+            await run.pause()
+            return None
+        run.spent.add(usage := replies.usage_from(data["usage"]))
+        if outputs:
+            return outputs[0]
+        context.usage.add(usage)
+        return self._output_from(data, context)
+
+
+def _config_for(inner: Run, outer: Run, outer_config: RunConfig | None) -> RunConfig:
+    """The tool hides its agent, but runs it with this config, whose filter is shown the agent."""
+    config = copy.copy(outer_config) if outer_config else RunConfig()
+    if outer.config is outer_config:
+        config.model = outer.live_model
+    own_filter = config.call_model_input_filter
+
+    async def adopt(data: CallModelData[Any]) -> ModelInputData:
+        record_replies(data.agent)
+        for tool in filter(_can_record, data.agent.tools):
+            _record(tool)
+        filtered: ModelInputData = (
+            await _result_of(partial(own_filter, data)) if own_filter else data.model_data
+        )
+        return filtered
+
+    config.call_model_input_filter = adopt
+    inner.steer(config)
+    return config
+
+
+def _keep_approval_strict(tool: FunctionTool) -> None:
+    """The SDK asks for approval whenever validation changes the arguments that a policy judges.
+
+    It sees that only through its own invoker, which a wrapper hides.
+    """
+    policy, prepare = tool.needs_approval, getattr(tool.on_invoke_tool, "prepare_arguments", None)
+    if not (callable(policy) and prepare):
+        return
+
+    async def needs_approval(
+        context: RunContextWrapper[Any], arguments: dict[str, Any], call_id: str
+    ) -> bool:
+        prepared = prepare(json.dumps(arguments), tool.name)
+        if prepared and not prepared.unchanged:
+            return True
+        return bool(await _result_of(partial(policy, context, arguments, call_id)))
+
+    tool.needs_approval = needs_approval
+
+
+async def _result_of(action: Callable[[], Any]) -> Any:
+    result = action()
+    return await result if inspect.isawaitable(result) else result

@@ -1,0 +1,47 @@
+"""Telling that a run has stopped, which the SDK reports to no hook unless the run succeeded."""
+
+import asyncio
+import weakref
+from contextvars import ContextVar
+from typing import Any
+
+from agents import RunContextWrapper
+
+from hived_memory.integrations.recording import is_inside_call
+
+_latest = ContextVar["Watch | None"]("hived_memory_watch", default=None)
+
+
+class Watch:
+    """The Runner makes its first request in a task of its own, and later ones in its caller's.
+
+    It keeps nothing alive, since it may be kept for long.
+    """
+
+    def __init__(self, context: RunContextWrapper[Any]) -> None:
+        self._context = weakref.ref(context)
+        self._caller: weakref.ref[asyncio.Task[Any]] | None = None
+        self._has_failed = False
+        _current_task().add_done_callback(self._note_end)
+
+    def note_later_request(self) -> None:
+        self._caller = weakref.ref(_current_task())
+        _latest.set(self)
+
+    def has_stopped(self) -> bool:
+        """Ask where a new run begins. If that is where this one was, it has returned or raised."""
+        if self._has_failed or self._context() is None:
+            return True
+        if self._caller is None:
+            return False
+        caller = self._caller()
+        return not caller or caller.done() or (_latest.get() is self and not is_inside_call())
+
+    def _note_end(self, task: asyncio.Task[Any]) -> None:
+        self._has_failed = task.cancelled() or task.exception() is not None
+
+
+def _current_task() -> asyncio.Task[Any]:
+    task = asyncio.current_task()
+    assert task
+    return task

@@ -1,0 +1,312 @@
+"""The runs of a framework's agents, as calls in one named journal.
+
+A recording is one such run: its model replies and tool results, under keys that start with its id.
+The id is a name for the request, and a count. A new run goes on with the first recording of its
+name that is not:
+
+- running, or finished through this handle. So asking twice asks twice, in every attempt.
+- ended before the last commit of the Run's own journal. Until that commit, the caller may have
+  died without the answer, so even a finished recording replays, as any call of the step does.
+"""
+
+import asyncio
+import contextvars
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
+
+from hived_memory import mapping
+from hived_memory.clients.runtime import Job, Threads
+from hived_memory.drone.bridge import bridge_to
+from hived_memory.drone.memory import AsyncRunMemory, RunMemory
+from hived_memory.errors import HivedMemoryError, InvalidInputError, UsageError
+from hived_memory.integrations.fingerprint import fingerprint
+from hived_memory.journal.events import CALL
+from hived_memory.types import Event
+
+T = TypeVar("T")
+Body: TypeAlias = Callable[[], Awaitable[Any]]
+Preference: TypeAlias = Callable[[Callable[[str], bool]], str]
+"""Picks a recording's id, given a test of whether one has calls and can be gone on with."""
+
+_ENDED = "run.ended"
+_LONGEST_NAME = 200
+_FORGOTTEN_AT_ONCE = 100
+
+
+class _Place(NamedTuple):
+    """How far the caller has committed. The uid tells a fork from its original."""
+
+    run: str
+    step: int
+
+
+class _Call(NamedTuple):
+    recorder: "Recorder"
+    key: str
+    nested: Counter[str]
+    """How many runs of each name have begun inside it."""
+
+
+_enclosing = contextvars.ContextVar[_Call | None]("hived_memory_call", default=None)
+
+
+def idempotency_key() -> str:
+    """Inside a tool, a UUID for this call of it, which is the same in every attempt."""
+    if not (call := _enclosing.get()):
+        raise UsageError("idempotency_key() works only inside a tool of a durable agent")
+    return call.recorder.journal.idempotency_key(call.key)
+
+
+def is_inside_call() -> bool:
+    return _enclosing.get() is not None
+
+
+@dataclass
+class _Claim:
+    """A run's hold on its recording."""
+
+    has_stopped: Callable[[], bool]
+    step: int = 0
+    """The caller's step when the run last made a call."""
+
+
+class Recording:
+    def __init__(self, recorder: "Recorder", id: str, claim: _Claim | None = None) -> None:
+        self.id = id
+        self.recorder = recorder
+        self.claim = claim
+        """None for a run inside another's call, which is a part of that one's recording."""
+
+    def inside(self, key: str) -> "Recording":
+        """For a run that this one's call `key` makes."""
+        return Recording(self.recorder, self._key(fingerprint(key)))
+
+    def has(self, key: str) -> bool:
+        return self._key(key) in self.recorder.book.keys
+
+    async def call(self, key: str, body: Body) -> Any:
+        """Run `body` in the caller's task and record its result, or return what was recorded."""
+        key = self._key(key)
+        token = _enclosing.set(_Call(self.recorder, key, Counter()))
+        try:
+            return await self.recorder.call(key, body)
+        finally:
+            _enclosing.reset(token)
+            if self.claim:
+                self.claim.step = self.recorder.memory.step or self.claim.step
+
+    def _key(self, key: str) -> str:
+        return f"{self.id}/{_spelled(key)}"
+
+
+class _Book:
+    """What one handle knows of its journal's recordings."""
+
+    def __init__(self, memory: AsyncRunMemory) -> None:
+        self.mutex = bridge_to(memory).runtime.mutex()
+        self.is_current = False
+        self.unresumed_step: int | None = None
+        """Where the Run's own journal stays, as long as the caller has not resumed it."""
+        self.running: dict[str, _Claim] = {}
+        self.clear()
+
+    def clear(self) -> None:
+        self.keys: set[str] = set()
+        self.ends: dict[str, _Place | None] = {}
+        """Every recording with a call, and where it ended if nothing followed that."""
+        self.begun: set[str] = set()
+        self.finished: set[str] = set()
+        self.passed = Counter[str]()
+        """How many recordings of each name are over for good."""
+
+    def note_call(self, key: str) -> None:
+        self.keys.add(key)
+        self.ends[key.partition("/")[0]] = None
+
+    def is_over(self, id: str, place: _Place) -> bool:
+        return id in self.finished or self.ends.get(id) not in (None, place)
+
+    def is_free(self, id: str, place: _Place) -> bool:
+        return id not in self.running and not self.is_over(id, place)
+
+    def first_free(self, name: str, place: _Place) -> str:
+        while self.is_over(f"{name}-{self.passed[name] + 1}", place):
+            self.passed[name] += 1
+        ids = (f"{name}-{number}" for number in count(self.passed[name] + 1))
+        return next(id for id in ids if self.is_free(id, place))
+
+    def can_forget(self, place: _Place) -> bool:
+        """A killed run holds this up until the handle has finished many others instead."""
+        if self.running or len(self.ends) < _FORGOTTEN_AT_ONCE:
+            return False
+        if any(end == place for end in reversed(self.ends.values())):
+            return False
+        return len(self.finished) >= _FORGOTTEN_AT_ONCE or None not in self.ends.values()
+
+
+_books = WeakKeyDictionary[AsyncRunMemory, _Book]()
+
+
+class Recorder:
+    def __init__(self, memory: RunMemory | AsyncRunMemory) -> None:
+        if not isinstance(memory, RunMemory | AsyncRunMemory):
+            raise InvalidInputError(
+                "expected a RunMemory or an AsyncRunMemory; a shared scope has no calls"
+            )
+        self.memory, self._runtime = bridge_to(memory)
+        self.journal = self.memory.journal(mapping.AGENT_RUNS_JOURNAL)
+        self.book = _books.setdefault(self.memory, _Book(self.memory))
+
+    async def begin(
+        self,
+        agent: str,
+        request: str,
+        has_stopped: Callable[[], bool],
+        prefer: Preference | None = None,
+    ) -> Recording:
+        """The recording for a run of this agent. `request` is a fingerprint of what it is asked.
+
+        `has_stopped` tells a later run that this one went away without a call of `end`.
+        """
+        book, name = self.book, f"{_spelled(agent).replace('/', '-')}-{request}"
+        if (outer := _enclosing.get()) and outer.recorder.book is book:
+            outer.nested[name] += 1
+            within, _, _ = outer.key.partition("/")
+            return Recording(self, f"{within}/{fingerprint(outer.key, name, outer.nested[name])}")
+        stopped = {id: claim for id, claim in book.running.copy().items() if claim.has_stopped()}
+
+        async def begin() -> Recording:
+            place = await self._place()
+            await self._catch_up()
+            for id, claim in stopped.items():
+                await self._end(id, claim, place._replace(step=claim.step))
+            if book.can_forget(place):
+                with suppress(UsageError):  # A call has outlived its run.
+                    await self.journal.commit({"format": 1})
+                    book.clear()
+
+            def can_go_on(id: str) -> bool:
+                return id in book.ends and book.is_free(id, place)
+
+            id = prefer(can_go_on) if prefer else book.first_free(name, place)
+            if id in book.begun:  # Only resume() lets a key be answered twice.
+                await self._resume()
+            book.begun.add(id)
+            book.running[id] = claim = _Claim(has_stopped, place.step)
+            return Recording(self, id, claim)
+
+        return await self._in_turn(begin)
+
+    async def end(self, recording: Recording, *, is_finished: bool) -> None:
+        """One that is not finished is gone on with by the next run of its name."""
+
+        async def end() -> None:
+            await self._end(recording.id, recording.claim, await self._place())
+            if is_finished:
+                self.book.finished.add(recording.id)
+
+        if recording.claim:
+            await self._in_turn(end)
+
+    async def pause(self, recording: Recording) -> None:
+        """Note that the run may end here without notice. A further call undoes that."""
+
+        async def pause() -> None:
+            await self._mark(recording.id, await self._place())
+
+        if recording.claim:
+            await self._in_turn(pause)
+
+    async def call(self, key: str, body: Body) -> Any:
+        try:
+            if isinstance(self._runtime, Threads):
+                result = await self._call_on_thread(key, body)
+            else:
+                result = await self.journal.call(key, body)
+        except HivedMemoryError:
+            self.book.is_current = False
+            raise
+        if key not in self.book.keys:
+            self.book.note_call(key)
+        return result
+
+    async def _call_on_thread(self, key: str, body: Body) -> Any:
+        """A blocking handle's call waits on a thread of its own, while the body runs here.
+
+        The loop's few threads will not do: tools that need them would wait for their own calls.
+        """
+        is_needed, outcome, result = Future[bool](), Future[Any](), Future[Any]()
+        for each in (is_needed, result):
+            each.set_running_or_notify_cancel()  # So that a cancelled waiter cannot cancel it.
+
+        def function() -> Any:
+            is_needed.set_result(True)
+            return outcome.result()
+
+        async def call() -> None:
+            try:
+                result.set_result(await self.journal.call(key, function))
+            except BaseException as error:
+                result.set_exception(error)
+            if not is_needed.done():
+                is_needed.set_result(False)
+
+        async def call_in_context() -> None:
+            context.run(self._runtime.block_on, call)
+
+        context = contextvars.copy_context()
+        self._runtime.spawn(call_in_context, "hived-memory-call")
+        try:
+            if await asyncio.wrap_future(is_needed):
+                outcome.set_result(await body())
+        finally:
+            outcome.cancel()
+        return await asyncio.wrap_future(result)
+
+    async def _in_turn(self, job: Job[T]) -> T:
+        try:
+            return await self._runtime.wait_for(lambda: self.book.mutex.holding(job))
+        except HivedMemoryError:
+            self.book.is_current = False
+            raise
+
+    async def _place(self) -> _Place:
+        memory, book = self.memory, self.book
+        if memory.step is None and book.unresumed_step is None:
+            checkpoints = await memory.checkpoints.list()
+            book.unresumed_step = checkpoints[-1].step if checkpoints else 0
+        return _Place(memory.run.uid, memory.step or book.unresumed_step or 0)
+
+    async def _catch_up(self) -> None:
+        if not self.book.is_current:
+            await self._resume()
+
+    async def _resume(self) -> None:
+        book = self.book
+        for entry in (await self.journal.resume()).events:
+            if entry.type == CALL and entry.id:
+                book.note_call(entry.id)
+            elif entry.type == _ENDED:
+                book.ends[entry.payload["id"]] = _Place(entry.payload["run"], entry.payload["step"])
+        book.is_current = True
+
+    async def _end(self, id: str, claim: _Claim | None, place: _Place) -> None:
+        if self.book.running.get(id, claim) is claim:  # Or a later run has gone on with it.
+            await self._mark(id, place)
+            self.book.running.pop(id, None)
+
+    async def _mark(self, id: str, place: _Place) -> None:
+        if self.book.ends.get(id, place) != place:
+            await self.journal.transcript.append(Event(_ENDED, {"id": id, **place._asdict()}))
+            self.book.ends[id] = place
+
+
+def _spelled(text: str) -> str:
+    """Models and users choose these, so they can be anything."""
+    return text if len(text) <= _LONGEST_NAME and text.isprintable() else fingerprint(text)
