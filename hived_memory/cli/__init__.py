@@ -22,6 +22,7 @@ _MODULES = {
     "stub": "servers",
     "guard": "servers",
     "run": "runs",
+    "mcp": "mcp",
 }
 
 
