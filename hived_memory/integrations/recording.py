@@ -93,6 +93,7 @@ class Recording:
     async def call(self, key: str, body: Body) -> Any:
         """Run `body` in the caller's task and record its result, or return what was recorded."""
         key = self._key(key)
+        self.recorder.book.finished.discard(self.id)
         token = _enclosing.set(_Call(self.recorder, key, Counter()))
         try:
             return await self.recorder.call(key, body)
@@ -215,10 +216,11 @@ class Recorder:
             await self._in_turn(end)
 
     async def pause(self, recording: Recording) -> None:
-        """Note that the run may end here without notice. A further call undoes that."""
+        """Note that the run may finish here without notice. A further call undoes that."""
 
         async def pause() -> None:
             await self._mark(recording.id, await self._place())
+            self.book.finished.add(recording.id)
 
         if recording.claim:
             await self._in_turn(pause)

@@ -29,10 +29,11 @@ class _Durable(Agent[Any]):
 
     @property
     def model(self) -> str | Model | None:
-        run = current_run.get()
-        stand_in = run.stand_in() if run and run.agent is self else None
         model: str | Model | None = vars(self)["model"]
-        return stand_in or model
+        if (run := current_run.get()) and run.agent is self:
+            run.was_asked_for_model = True
+            return run.stand_in() or model
+        return model
 
     @model.setter
     def model(self, model: str | Model | None) -> None:

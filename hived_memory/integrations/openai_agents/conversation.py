@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypedDict, TypeVar
 
 from hived_memory.clients.runtime import Runtime
 from hived_memory.codec import payloads
@@ -20,12 +20,19 @@ _POPPED = "session.popped"
 _MOST_TAKEOVERS = 20
 
 
+class TurnNote(TypedDict):
+    id: str
+    input_length: int
+    is_open: bool
+
+
 @dataclass
 class StoredTurn:
     """What one run of an agent added."""
 
     id: str
     input: list[Item]
+    """Empty if the run went on from a RunState, and so from the turn before."""
     items: list[Item] = field(default_factory=list)
     """With the input."""
     is_open: bool = True
@@ -65,10 +72,9 @@ class Conversation:
 
         await self._mutex.holding(refresh)
 
-    async def add(self, items: list[Item], turn: str | None, *, is_open: bool) -> None:
+    async def add(self, items: list[Item], turn: TurnNote | None = None) -> None:
         """The items are kept, so pass what `as_stored` returned."""
-        added = {"items": items, "turn": turn, "is_open": is_open}
-        await self._as_writer(lambda: self._append(_ADDED, added))
+        await self._as_writer(lambda: self._append(_ADDED, {"items": items, "turn": turn}))
 
     async def pop(self) -> Item | None:
         async def pop() -> Item | None:
@@ -126,11 +132,12 @@ class Conversation:
             if turn := self.owners.pop():
                 turn.items.pop()
         elif event.type == _ADDED:
-            items, id, turn = event.payload["items"], event.payload["turn"], None
-            if id:
-                turn = self.turns.setdefault(id, StoredTurn(id, items))
+            items, note, turn = event.payload["items"], event.payload["turn"], None
+            if note:
+                id = note["id"]
+                turn = self.turns.setdefault(id, StoredTurn(id, items[: note["input_length"]]))
                 turn.items += items
-                turn.is_open = event.payload["is_open"]
+                turn.is_open = note["is_open"]
             self.items += items
             self.owners += [turn] * len(items)
 

@@ -4,7 +4,6 @@ A live request is the SDK's own, with its provider, settings and retries: the re
 a hook, before any tool starts. Only a recorded reply comes from a stand-in for the model.
 """
 
-import logging
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -23,14 +22,12 @@ from agents import (
     Usage,
 )
 
-from hived_memory.errors import DataLossError
+from hived_memory.errors import DataLossError, UsageError
 from hived_memory.integrations.fingerprint import fingerprint, labels_in
 from hived_memory.integrations.openai_agents import replies
 from hived_memory.integrations.openai_agents.turns import Turn, turn_of
 from hived_memory.integrations.openai_agents.watch import Watch
 from hived_memory.integrations.recording import Recorder, Recording
-
-_log = logging.getLogger("hived_memory")
 
 
 class Run:
@@ -42,12 +39,15 @@ class Run:
         """None for an agent that is used as a tool."""
         self.agent: Agent[Any] | None = None
         """The durable agent whose request is next."""
+        self.was_asked_for_model = False
         self.spent = Usage()
         self.config: RunConfig | None = None
         """An agent that is used as a tool has its model swapped through this."""
         self.needing_approval: set[str] = set()
         self.live_model: str | Model | None = None
         self._approved: list[str] = []
+        self._undecided: set[str] = set()
+        """The last reply's calls that may have to wait for an approval."""
         self._replies = 0
         self._was_replayed = False
 
@@ -66,13 +66,23 @@ class Run:
             choose = partial(turn.choose, context.turn_input)
             recording = await recorder.begin(agent, "", watch.has_stopped, choose)
         else:
-            # The usage tells how far a run had got that goes on from a RunState.
-            asked = context.turn_input, labels_in(context.context)
-            request = fingerprint(asked, usage.requests, usage.total_tokens)
+            # A RunState's usage tells how far it had got. Its input starts with a session's
+            # history, which is longer in each attempt.
+            asked = context.turn_input[-1:] if usage.requests else context.turn_input
+            whom = labels_in(context.context)
+            request = fingerprint(asked, whom, usage.requests, usage.total_tokens)
             recording = await recorder.begin(agent, request, watch.has_stopped)
         if not (turn.turns and recording.claim):
             turn.id = recorder.journal.idempotency_key(recording.id)
-        return _runs.setdefault(context, cls(recording, usage, turn))
+        run = cls(recording, usage, turn)
+        if context.turn_input or not usage.requests:  # Else a RunState is only being loaded.
+            _runs[context] = run
+        return run
+
+    @property
+    def is_before_first_reply(self) -> bool:
+        """A tool that runs now comes from a RunState."""
+        return not self._replies
 
     def steer(self, config: RunConfig) -> None:
         self.config, self.live_model = config, config.model
@@ -82,7 +92,8 @@ class Run:
         return replies.Replay(self._take_reply) if self.recording.has(self._reply_key) else None
 
     def tool_key(self, name: str, call_id: str) -> str:
-        if not self._replies:
+        self._undecided.discard(call_id)
+        if self.is_before_first_reply:
             self._approved.append(call_id)
         return f"{self._replies}/tool/{name}/{call_id}"
 
@@ -97,12 +108,15 @@ class Run:
         self._replies += 1
         if self.config:
             self.config.model = self.stand_in() or self.live_model
-        if any(getattr(item, "name", None) in self.needing_approval for item in reply.output):
-            await self.pause()
+        calls = (item for item in reply.output if item.type == "function_call")
+        self._undecided = {call.call_id for call in calls if call.name in self.needing_approval}
+        await self.pause_if_undecided()
 
-    async def pause(self) -> None:
+    async def pause_if_undecided(self, *call_ids: str) -> None:
         """No hook tells of a run that stops to wait for an approval."""
-        await self.recording.recorder.pause(self.recording)
+        self._undecided.update(call_ids)
+        if self._undecided:
+            await self.recording.recorder.pause(self.recording)
 
     async def end(self) -> None:
         if self.turn:
@@ -118,14 +132,7 @@ class Run:
         async def data() -> dict[str, Any]:
             return replies.as_data(reply)
 
-        is_recorded = self.recording.has(self._reply_key)
-        recorded = await self.recording.call(self._reply_key, data)
-        if is_recorded:  # The tools that have run belong to the recorded reply.
-            reply.output[:] = replies.response_from(recorded).output
-            _log.warning(
-                "RunConfig(model=...) made a durable agent ask again for a recorded reply; "
-                "set the model on the Agent instead"
-            )
+        await self.recording.call(self._reply_key, data)
 
     async def _take_reply(self) -> dict[str, Any]:
         async def missing() -> None:
@@ -180,6 +187,11 @@ class RecordingHooks(AgentHooks[Any]):
         input_items: list[TResponseInputItem],
     ) -> None:
         if (run := run_of(context)) and run.turn:
+            if not run.was_asked_for_model:
+                raise UsageError(
+                    "RunConfig(model=...) would make a durable agent ask again for replies that "
+                    "are recorded; set the model on the Agent instead"
+                )
             run.turn.restore_history(context.turn_input, input_items)
         await self._hooks.on_llm_start(context, agent, system_prompt, input_items)
 

@@ -46,10 +46,11 @@ class HivedSession:
         items, turn = conversation.items, None
         if wrapper and is_starting(wrapper):
             turn = turn_of(wrapper)
-            turn.turns, turn.left_out = self._turns, self._turns.cut_short
+            turn.turns, turn.left_out = self._turns, self._turns.cut_short()
             if turn.left_out:
+                ids = {each.id for each in turn.left_out}
                 owned = zip(items, conversation.owners, strict=False)
-                items = [item for item, owner in owned if owner is not turn.left_out]
+                items = [item for item, owner in owned if not (owner and owner.id in ids)]
         if limit is None and self.session_settings:
             limit = self.session_settings.limit
         if limit is not None and limit >= 0:
@@ -67,13 +68,14 @@ class HivedSession:
             return
         if not wrapper:
             stored = as_stored(items)
-            await self._runtime.wait_for(lambda: conversation.add(stored, None, is_open=False))
+            await self._runtime.wait_for(lambda: conversation.add(stored))
             return
         if not (turn := turn_of(wrapper)).turns and not conversation.is_surely_current:
             await self._runtime.wait_for(conversation.refresh)
         turn.unstored += as_stored(items)
         if turn.turns and turn.input is None:
             turn.input = list(turn.unstored)
+            turn.take_unanswered()
             if turn.must_wait():
                 return
         await self._store(wrapper)
@@ -94,8 +96,8 @@ class HivedSession:
 
     async def _store(self, wrapper: RunContextWrapper[Any]) -> None:
         conversation, turn = self._conversation, turn_of(wrapper)
-        is_open = turn.is_open
+        note = turn.note()
         new = turn.take_new(conversation)
         self._turns.latest = turn.id, turn.watch
         if new:
-            await self._runtime.wait_for(lambda: conversation.add(new, turn.id, is_open=is_open))
+            await self._runtime.wait_for(lambda: conversation.add(new, note))

@@ -84,6 +84,7 @@ class _Wrapper:
             return results.as_data(outputs[0])
 
         data = await run.recording.call(run.tool_key(name, call_id), act)
+        await run.pause_if_undecided()
         return outputs[0] if outputs else self._output_from(data, context)
 
     def _output_from(self, data: dict[str, Any], context: Any) -> Any:
@@ -148,11 +149,14 @@ class _AgentInvoker(_Wrapper):
             return results.as_data(outputs[0]) | {"usage": replies.usage_as_data(inner.spent)}
 
         try:
-            data = await run.recording.call(key, act)
+            # One that waited for an approval must run, if only to replay, or it goes on waiting.
+            must_run = run.is_before_first_reply and run.recording.has(key)
+            data = await (act() if must_run else run.recording.call(key, act))
         except _Interrupted:
             run.spent.add(inner.spent)
-            await run.pause()
+            await run.pause_if_undecided(context.tool_call_id)
             return None
+        await run.pause_if_undecided()
         run.spent.add(usage := replies.usage_from(data["usage"]))
         if outputs:
             return outputs[0]

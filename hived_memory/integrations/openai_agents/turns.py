@@ -22,6 +22,7 @@ from hived_memory.integrations.openai_agents.conversation import (
     Conversation,
     Item,
     StoredTurn,
+    TurnNote,
     as_stored,
 )
 from hived_memory.integrations.openai_agents.watch import Watch
@@ -39,14 +40,19 @@ class Turns:
     has_moved_on: bool = False
     """Whether it has begun a new turn, after which it is not going through the old ones again."""
 
-    @property
-    def cut_short(self) -> StoredTurn | None:
-        """The last turn, if its run stopped before its end."""
+    def cut_short(self) -> list[StoredTurn]:
+        """The last turn and those that it went on from, if its run stopped before its end."""
         last = self.conversation.owners[-1] if self.conversation.owners else None
-        if not (last and last.is_open):
-            return None
         id, watch = self.latest
-        return last if id != last.id or (watch and watch.has_stopped()) else None
+        if not (last and last.is_open) or (id == last.id and not (watch and watch.has_stopped())):
+            return []
+        chain: list[StoredTurn] = []
+        for turn in reversed(self.conversation.owners):
+            if turn is not (chain[0] if chain else None):
+                if not turn or (chain and chain[0].input):
+                    break
+                chain.insert(0, turn)
+        return chain
 
 
 @dataclass
@@ -57,7 +63,7 @@ class Turn:
     turns: Turns | None = None
     """Set when the run reads its history."""
     history_length: int = 0
-    left_out: StoredTurn | None = None
+    left_out: list[StoredTurn] = field(default_factory=list)
     """What that history lacked."""
     input: list[Item] | None = None
     unstored: list[Item] = field(default_factory=list)
@@ -67,25 +73,30 @@ class Turn:
     """Set once a durable agent has begun the run."""
     has_ended: bool = False
 
-    @property
-    def is_open(self) -> bool:
-        """An agent that is not durable does not tell when it ends."""
-        return not self.has_ended if self.watch else self.position == 0
+    def note(self) -> TurnNote:
+        """Of what is stored next. An agent that is not durable does not tell when it ends."""
+        is_open = not self.has_ended if self.watch else self.unstored == self.input
+        return TurnNote(id=self.id, input_length=len(self.input or ()), is_open=is_open)
 
     def must_wait(self) -> bool:
         assert self.turns
         stored = self.turns.conversation.turns.values()
         return not self.watch and any(each.input == self.input for each in stored)
 
+    def take_unanswered(self) -> None:
+        """Even an agent that is not durable need not add an input that still awaits its answer."""
+        for each in self.left_out:
+            if not self.watch and each.items == each.input == self.input:
+                self.id = each.id
+
     def choose(self, whole_input: list[Item], can_go_on: Callable[[str], bool]) -> str:
         """A program that starts again repeats its turns from the first, or only the last one."""
         assert self.turns
-        stored = list(self.turns.conversation.turns.values())
+        stored = [each for each in self.turns.conversation.turns.values() if each.input]
         candidates = [each for each in stored[-1:] if can_go_on(each.id)]
         if not self.turns.has_moved_on:
             candidates[:0] = [each for each in stored if can_go_on(each.id)][:1]
-        if self.left_out and self.left_out.items == self.left_out.input:
-            candidates.append(self.left_out)
+        candidates += [each for each in self.left_out if each.items == each.input]
         repeated = next((each for each in candidates if self._repeats(each, whole_input)), None)
         if repeated and not self.position:
             self.id = repeated.id
@@ -96,9 +107,6 @@ class Turn:
 
     def take_new(self, conversation: Conversation) -> list[Item]:
         """The unstored items, after any that an earlier try at this turn stored."""
-        waiting = self.left_out
-        if not self.watch and waiting and waiting.items == waiting.input == self.input:
-            self.id = waiting.id
         items, self.unstored = self.unstored, []
         stored = conversation.turns.get(self.id)
         known = 0
@@ -113,13 +121,14 @@ class Turn:
 
     def restore_history(self, whole_input: list[Item], request: list[Item]) -> None:
         """Show the model the turn that was left out, if this run does not repeat it after all."""
-        if not (self.left_out and self.left_out.id != self.id and self.input):
+        if not (self.left_out and self.left_out[0].id != self.id and self.input):
             return
-        halves = Counter(item.get("call_id") for item in self.left_out.items)
+        items = [item for each in self.left_out for item in each.items]
+        halves = Counter(item.get("call_id") for item in items)
         has_unanswered_call = any(call and count == 1 for call, count in halves.items())
         start = len(whole_input) - len(self.input)
         if not has_unanswered_call and request[: len(whole_input)] == whole_input:
-            request[start:start] = as_stored(self.left_out.items)
+            request[start:start] = as_stored(items)
 
     def _repeats(self, stored: StoredTurn, whole_input: list[Item]) -> bool:
         if self.input is not None:

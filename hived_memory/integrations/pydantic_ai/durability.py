@@ -29,7 +29,12 @@ from pydantic_ai.tools import AgentDepsT
 from hived_memory.drone.memory import AsyncRunMemory, RunMemory
 from hived_memory.errors import HivedMemoryError
 from hived_memory.integrations.fingerprint import fingerprint, labels_in
-from hived_memory.integrations.pydantic_ai.units import Backend, Units, current_units
+from hived_memory.integrations.pydantic_ai.units import (
+    Backend,
+    Units,
+    UnserializableError,
+    current_units,
+)
 from hived_memory.integrations.recording import Recorder, Recording
 
 _SAID = ("part_kind", "content", "tool_name", "tool_call_id", "args")
@@ -43,6 +48,7 @@ class HivedDurability(BaseDurabilityCapability[AgentDepsT]):
         durable_unit_noun="call",
         durable_container_noun="run",
         codec=JSON_CODEC,
+        serialization_failure=UnserializableError,
         unsupported_runtime_toolset_kinds=frozenset({"function", "mcp", "dynamic"}),
     )
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from pydantic_ai import RunContext
@@ -17,10 +18,16 @@ from pydantic_ai.durable_exec import (
     record_durable_unit,
 )
 
+from hived_memory.errors import InvalidInputError
 from hived_memory.integrations.fingerprint import fingerprint, labels_in
 from hived_memory.integrations.recording import Body, Recording
 
+_UNSERIALIZABLE = "hived.unserializable"
 _NO_CONFIG = RoleBasedOperationConfig[dict[str, Any]](model={}, event={}, capability={}, tool={})
+
+
+class UnserializableError(Exception):
+    """Pydantic AI's codec refused a unit's result."""
 
 
 class Units:
@@ -37,7 +44,7 @@ class Units:
         key = f"{self.prefix}{name}" + (f"#{number}" if number > 1 else "")
         is_replay = self._recording.has(key)
         try:
-            return await self._recording.call(key, body)
+            result = await self._recording.call(key, partial(_outcome_of, body))
         except Exception:
             # A fallback's reply takes this key, or a replay would ask the first model again.
             if is_model and self._counts[name] == number:
@@ -45,6 +52,21 @@ class Units:
             raise
         finally:
             record_durable_unit(executed=not is_replay)
+        if isinstance(result, dict) and _UNSERIALIZABLE in result:
+            raise InvalidInputError(
+                f"{name!r:.80} has run, but Pydantic AI cannot serialize its result "
+                f"({result[_UNSERIALIZABLE]}). It will not run again before the next commit(); "
+                "have it return data or a pydantic model"
+            )
+        return result
+
+
+async def _outcome_of(body: Body) -> object:
+    """A unit whose result cannot be kept has run all the same."""
+    try:
+        return await body()
+    except UnserializableError as error:
+        return {_UNSERIALIZABLE: str(error)[:200]}
 
 
 current_units = ContextVar[Units | None]("hived_memory_units", default=None)

@@ -1,0 +1,76 @@
+"""The time that durability adds to a Pydantic AI run, against its DBOS integration."""
+
+import asyncio
+import tempfile
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from dbos import DBOS
+from pydantic_ai import Agent, ModelMessage, ModelResponse, TextPart, ToolCallPart, UsageLimits
+from pydantic_ai.durable_exec.dbos import DBOSDurability
+from pydantic_ai.models.function import AgentInfo, FunctionModel
+from pydantic_ai.usage import RequestUsage
+
+from benchmarks.harness import done, prose, race, report
+from hived_memory import AsyncRunMemory, RunMemory, local
+from hived_memory.integrations.pydantic_ai import HivedDurability
+
+_TURNS = 50
+_ROUNDS = 9
+
+
+async def respond(messages: list[ModelMessage], _: AgentInfo) -> ModelResponse:
+    turn = len(messages) // 2
+    part = ToolCallPart("read", {"page": turn}) if turn < _TURNS else TextPart("done")
+    return ModelResponse([part], usage=RequestUsage(input_tokens=100, output_tokens=10))
+
+
+async def read(page: int) -> str:
+    return prose(page, 1000)
+
+
+def runner(name: str, tool: Any, *capabilities: Any) -> Callable[[], Any]:
+    agent = Agent(FunctionModel(respond), name=name, tools=[tool], capabilities=capabilities)
+    numbers = count()
+
+    async def run() -> str:
+        limits = UsageLimits(request_limit=None)
+        return (await agent.run(f"Read book {next(numbers)}", usage_limits=limits)).output
+
+    return run
+
+
+async def compare(folder: Path) -> None:
+    """Both keep every reply and result in a SQLite file, and flush each to the disk."""
+    database = f"sqlite:///{folder / 'dbos.db'}"
+    DBOS(config={"name": "bench", "system_database_url": database, "log_level": "ERROR"})
+    theirs = DBOS.workflow()(runner("dbos", DBOS.step()(read), DBOSDurability()))
+    DBOS.launch()
+    handles: list[RunMemory | AsyncRunMemory] = [
+        kind(local(folder / "hived.db", run=kind.__name__)) for kind in (AsyncRunMemory, RunMemory)
+    ]
+
+    def flushed(memory: RunMemory | AsyncRunMemory) -> Callable[[], Any]:
+        run = runner("hived", read, HivedDurability(memory))
+
+        async def run_and_flush() -> None:
+            await run()
+            await done(memory.flush())
+
+        return run_and_flush
+
+    bare, dbos, *ours = await race(_ROUNDS, runner("bare", read), theirs, *map(flushed, handles))
+    print(f"A run of {_TURNS} tool turns takes {bare * 1e3:.0f} ms without durability.")
+    for memory, seconds in zip(handles, ours, strict=True):
+        report(f"{type(memory).__name__}: time added", seconds - bare, dbos - bare, at_least=3)
+        await done(memory.close())
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            asyncio.run(compare(Path(folder)))
+        finally:
+            DBOS.destroy()

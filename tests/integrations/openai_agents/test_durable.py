@@ -1,0 +1,313 @@
+import asyncio
+from dataclasses import dataclass
+from itertools import count
+from typing import Annotated
+
+import pytest
+from agents import (
+    Agent,
+    AgentHooks,
+    ApplyPatchTool,
+    ComputerTool,
+    ModelProvider,
+    RunConfig,
+    Runner,
+    RunState,
+    ShellTool,
+    ToolOutputImage,
+    function_tool,
+    handoff,
+)
+from agents.testing import ScriptedModel, assistant_message
+from openai.types.responses import ResponseApplyPatchToolCall, ResponseFunctionShellToolCall
+from pydantic import AfterValidator
+
+from hived_memory import UsageError
+from hived_memory.integrations.openai_agents import HivedSession, durable
+from tests.integrations.attempts import Attempts, commit, done
+from tests.integrations.openai_agents.billing import CALLS, agents, call, model
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def attempt(tmp_path):
+    return Attempts(tmp_path)
+
+
+@pytest.fixture
+def counter():
+    """Makes agents whose every live reply is the next number."""
+    numbers = count(1)
+
+    def make(memory, session=None):
+        agent = durable(Agent("counter", model=model(lambda *_: str(next(numbers)))), memory)
+
+        async def ask(prompt):
+            return int((await Runner.run(agent, prompt, session=session)).final_output)
+
+        return ask
+
+    return make
+
+
+async def streamed(agent, input, **options):
+    result = Runner.run_streamed(agent, input, **options)
+    events = [event async for event in result.stream_events()]
+    result.text = "".join(
+        event.data.delta
+        for event in events
+        if event.type == "raw_response_event" and event.data.type == "response.output_text.delta"
+    )
+    return result
+
+
+def failing_once(notes, failing):
+    def note(what, *_):
+        notes.append(what)
+        if what == failing and notes.count(what) == 1:
+            raise ConnectionError
+
+    return note
+
+
+async def kinds(session):
+    return [item.get("role") or item["type"] for item in await session.get_items()]
+
+
+async def test_the_transcript_shows_each_reply_and_result(tmp_path, style):
+    async with Attempts(tmp_path, style)() as memory:
+        await Runner.run(durable(agents(lambda *_: None), memory), "Pay")
+        calls = await done(memory.journal("agent-runs").transcript.read(types=["hived.call"]))
+    results = [each.payload["output"] for each in calls if "/tool/" in each.id]
+    assert sorted(results) == ["paid 17", "paid 23", "paid 23"]
+    assert sum(each.id.endswith("/model") for each in calls) == 5
+    assert calls[-1].payload["output"][0]["content"][0]["text"] == "paid 17, paid 23"
+
+
+@pytest.mark.parametrize("run", [Runner.run, streamed])
+@pytest.mark.parametrize("failing", ["triage 0", "biller 3"])
+async def test_a_run_that_raised_goes_on_and_then_replays_whole(attempt, run, failing):
+    notes, results = [], []
+    async with attempt() as memory:
+        agent, session = (
+            durable(agents(failing_once(notes, failing)), memory),
+            HivedSession("s", memory),
+        )
+        with pytest.raises(ConnectionError):
+            await run(agent, "Pay", session=session)
+        results.append(await run(agent, "Pay", session=session))
+    async with attempt() as memory:
+        session = HivedSession("s", memory)
+        results.append(await run(durable(agents(notes.append), memory), "Pay", session=session))
+        assert len(await session.get_items()) == 8
+    assert sorted(notes) == sorted([*CALLS, failing])
+    for result in results:
+        assert getattr(result, "text", result.final_output) == "paid 17, paid 23"
+        assert result.context_wrapper.usage.requests == 5
+
+
+async def test_runs_replay_until_the_caller_commits(attempt, counter):
+    async with attempt() as memory:
+        ask = counter(memory)
+        assert [await ask("a"), await ask("a"), await ask("b")] == [1, 2, 3]
+    async with attempt() as memory:
+        ask = counter(memory)
+        assert [await ask(prompt) for prompt in "cbaaa"] == [4, 3, 1, 2, 5]
+        await commit(memory)
+        assert await ask("b") == 6
+
+
+async def test_runs_at_once_keep_their_own_replies(attempt):
+    notes = []
+    async with attempt() as memory:
+        agent = durable(agents(lambda what, *_: notes.append(what)), memory)
+
+        async def after(delay):
+            await asyncio.sleep(delay)
+            return (await Runner.run(agent, "Pay")).final_output
+
+        assert set(await asyncio.gather(*map(after, (0, 0.01, 0.02)))) == {"paid 17, paid 23"}
+    assert sorted(notes) == sorted(CALLS * 3)
+
+
+async def test_a_chat_repeats_its_turns_from_the_first_or_only_the_last(attempt, counter):
+    async def chat(*prompts, commits=False):
+        async with attempt() as memory:
+            session = HivedSession("s", memory)
+            answers = [await counter(memory, session)(prompt) for prompt in prompts]
+            if commits:
+                await commit(memory)
+            return answers, len(await session.get_items()) // 2
+
+    assert await chat("hi", "yes", "yes", "no") == ([1, 2, 3, 4], 4)
+    assert await chat("hi", "yes", "yes", "no", "so") == ([1, 2, 3, 4, 5], 5)
+    assert await chat("so") == ([5], 5)
+    assert await chat("yes", "hi", commits=True) == ([6, 7], 7)
+    assert await chat("hi") == ([8], 8)
+
+
+async def test_another_input_sees_the_turn_that_was_cut_short(attempt):
+    async with attempt() as memory:
+        agent = durable(agents(failing_once([], "biller 3")), memory)
+        with pytest.raises(ConnectionError):
+            await Runner.run(agent, "Pay", session=HivedSession("s", memory))
+    async with attempt() as memory:
+        session, scripted = HivedSession("s", memory), model(lambda *_: "Yes")
+        await Runner.run(durable(Agent("a", model=scripted), memory), "Paid?", session=session)
+        assert scripted.last_call.input == (await session.get_items())[:-1]
+        assert (await kinds(session)).count("user") == 2
+
+
+@pytest.mark.parametrize("run", [Runner.run, streamed])
+@pytest.mark.parametrize("is_nested", [False, True])
+async def test_an_approved_tool_runs_once(attempt, run, is_nested):
+    payments = []
+
+    @function_tool(needs_approval=True)
+    def pay() -> str:
+        payments.append(1)
+        return "paid"
+
+    def using(tool, **arguments):
+        respond = model(
+            lambda outputs, _: outputs[0] if outputs else [call(tool.name, **arguments)]
+        )
+        return Agent(f"user of {tool.name}", model=respond, tools=[tool])
+
+    for is_saved in (False, True):
+        async with attempt() as memory:
+            agent = using(using(pay).as_tool("clerk", ""), input="Pay") if is_nested else using(pay)
+            agent, session = durable(agent, memory), HivedSession("s", memory)
+            state = (await run(agent, "Pay", session=session)).to_state()
+            if is_saved:
+                state = await RunState.from_json(agent, state.to_json())
+            state.approve(state.get_interruptions()[0])
+            assert (await run(agent, state, session=session)).final_output == "paid"
+            assert await kinds(session) == [
+                "user",
+                "function_call",
+                "function_call_output",
+                "assistant",
+            ]
+    assert payments == [1]
+    async with attempt() as memory:
+        agent = durable(using(pay), memory)
+        waiting = [(await run(agent, "Pay again")).interruptions[0].call_id for _ in range(2)]
+        await commit(memory)
+    async with attempt() as memory:
+        result = await run(durable(using(pay), memory), "Pay again")
+    assert len({*waiting, result.interruptions[0].call_id}) == 3
+
+
+async def test_a_policy_never_judges_arguments_that_validation_changes(attempt):
+    async def is_large(_, arguments, __):
+        return arguments["amount"] > 10
+
+    @function_tool(needs_approval=is_large)
+    def pay(amount: Annotated[int, AfterValidator(lambda amount: amount * 100)]) -> str:
+        return "paid"
+
+    agent = Agent("a", model=model(lambda *_: [call("pay", amount=1)]), tools=[pay])
+    assert (await Runner.run(agent, "Pay")).interruptions
+    async with attempt() as memory:
+        assert (await Runner.run(durable(agent, memory), "Pay")).interruptions
+
+
+@dataclass
+class Receipt:
+    total: tuple[int, str]
+
+
+async def test_results_of_any_kind_replay_as_the_model_saw_them(attempt):
+    def typed() -> Receipt:
+        return Receipt((9, "EUR"))
+
+    def untyped():
+        return Receipt((9, "EUR"))
+
+    def unstorable():
+        return asyncio.Lock()
+
+    def image():
+        return ToolOutputImage(image_url="data:image/png;base64,aGk=")
+
+    def failing():
+        raise ValueError(next(numbers))
+
+    numbers, seen = count(), []
+    tools = [function_tool(each) for each in (typed, untyped, unstorable, image, failing)]
+    for _ in range(2):
+        async with attempt() as memory:
+            respond = model(lambda outputs, _: "ok" if outputs else [call(t.name) for t in tools])
+            result = await Runner.run(durable(Agent("a", model=respond, tools=tools), memory), "Go")
+            seen.append(result.to_input_list())
+            assert result.new_items[len(tools)].output == Receipt((9, "EUR"))
+    assert seen[0] == seen[1]
+
+
+async def test_shell_commands_and_patches_run_once(attempt):
+    effects = []
+
+    class Editor:
+        def delete_file(self, operation):
+            effects.append(operation.path)
+
+        create_file = update_file = delete_file
+
+    common = {"status": "completed", "id": "item"}
+    calls = [
+        ResponseFunctionShellToolCall(
+            type="shell_call", call_id="a", action={"commands": ["make"]}, **common
+        ),
+        ResponseApplyPatchToolCall(
+            type="apply_patch_call",
+            call_id="b",
+            operation={"type": "delete_file", "path": "old"},
+            **common | {"id": "other"},
+        ),
+    ]
+    tools = [ShellTool(lambda _: effects.append("make") or "built"), ApplyPatchTool(Editor())]
+    for _ in range(2):
+        async with attempt() as memory:
+            agent = Agent("a", model=ScriptedModel([calls, [assistant_message("ok")]]), tools=tools)
+            assert (await Runner.run(durable(agent, memory), "Go")).final_output == "ok"
+            with pytest.raises(UsageError, match="ComputerTool"):
+                durable(Agent("b", tools=[ComputerTool(lambda **_: None)]), memory)
+    assert sorted(effects) == ["make", "old"]
+
+
+async def test_names_hooks_and_handoff_objects_work_as_without_it(attempt):
+    asked, ended = [], []
+
+    class Provider(ModelProvider):
+        def get_model(self, name):
+            asked.append(name)
+            return model(lambda *_: "done" if name == "second" else [call("transfer_to_b")])
+
+    class Hooks(AgentHooks):
+        async def on_end(self, context, agent, output):
+            ended.append(output)
+
+    second = Agent("b", model="second", hooks=Hooks())
+    first = Agent("a", model="first", handoffs=[handoff(second)])
+    second.handoffs.append(first)
+    for _ in range(2):
+        async with attempt() as memory:
+            config = RunConfig(model_provider=Provider())
+            await Runner.run(durable(first, memory), "Go", run_config=config)
+    assert (asked, ended) == (["first", "second"], ["done", "done"])
+    assert (type(first), first.hooks) == (Agent, None)
+
+
+@pytest.mark.parametrize("run", [Runner.run, streamed])
+async def test_a_model_in_the_run_config_is_refused_before_it_is_asked(attempt, run):
+    async with attempt() as memory:
+        config = RunConfig(model=ScriptedModel())
+        with pytest.raises(UsageError, match="set the model on the Agent"):
+            await run(durable(Agent("a"), memory), "Pay", run_config=config)
