@@ -160,7 +160,10 @@ class AsyncLease:
         """False if the server says that the lease had been lost."""
         try:
             # Release says yes to an expired lease too, and the database's clock decides that.
-            with suppress(errors.TokenError):  # The release can go on with the renewed token.
+            # The release can go on with a renewed token, and the fence never refuses one.
+            with suppress(
+                errors.TokenError, errors.StaleAttemptError, errors.PermissionDeniedError
+            ):
                 await self._client.renew(
                     self._key, holder_id, ttl=self._ttl, timeout=_RELEASE_TIMEOUT
                 )

@@ -1,5 +1,6 @@
 """The journals that one handle has opened."""
 
+import copy
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from typing import Any, Self
@@ -40,6 +41,8 @@ class OpenJournal:
         if isinstance(error, errors.HivedMemoryError):
             run = self.writer.attempt.run
             error.about(run=run.uid, attempt=run.attempt, step=self.writer.step)
+            if isinstance(error, errors.StaleAttemptError) and error.status:  # From the fence.
+                self.writer.attempt.refusal = copy.copy(error)
 
     def check_blocks(self) -> None:
         self.context.namespace("kv")

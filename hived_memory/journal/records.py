@@ -141,7 +141,7 @@ class Head(_Record, frozen=True):
     erasing: tuple[str, ...] = ()
     """Earlier generations, of which something may be left."""
     unpacked: Count = 0
-    """How many events were committed in format 1."""
+    """How many events ship unpacked: those of format 1. Above 0 if the journal began in it."""
     pack_roles: tuple[str, ...] = ()
     """Those that the shipped packs have."""
     outcome: str = ""
@@ -199,7 +199,7 @@ def seal(record: Head | tuple[Checkpoint, ...]) -> bytes:
 
 def open_head(stored: bytes) -> Head:
     head = HEAD.unseal(stored)
-    return head if stored.startswith(_HEADER) else replace(head, unpacked=head.events)
+    return head if stored.startswith(_HEADER) else replace(head, unpacked=max(head.events, 1))
 
 
 def damaged(what: str) -> DataLossError:
