@@ -1,14 +1,30 @@
-"""A Cell whose compare-and-swap compares nothing, to show that the checks notice."""
+"""Deliberately broken builds, to show that the checks notice: `broken FLAW MODULE ARGUMENTS`."""
 
-from hived_memory.clients.swap import Swap
-from tests.soak import cell
+import runpy
+import sys
 
 
-def unconditional(swap, client, key, value, metadata, *, if_version, ttl=None):
-    swap.may_have_landed = True
-    swap.run = lambda: client.put(key, value, metadata, ttl=ttl)
+def fences():
+    """A compare-and-swap that compares nothing, and a guard that refuses no attempt."""
+    from hived_memory.clients.swap import Swap
+    from hived_memory.server.fence import Gate
+
+    def unconditional(swap, client, key, value, metadata, *, if_version, ttl=None):
+        swap.may_have_landed = True
+        swap.run = lambda: client.put(key, value, metadata, ttl=ttl)
+
+    Swap.__init__ = unconditional
+    Gate._check = lambda *_: None
+
+
+def calls():
+    """A resume that forgets which calls are recorded."""
+    from hived_memory.journal import calls
+
+    calls._recorded = lambda *_: {}
 
 
 if __name__ == "__main__":
-    Swap.__init__ = unconditional
-    cell.main()
+    _, flaw, *sys.argv = sys.argv
+    {"fences": fences, "calls": calls}[flaw]()
+    runpy.run_module(sys.argv[0], run_name="__main__")

@@ -56,7 +56,7 @@ class Drone:
             while not await self._try_to_finish():
                 await self._pause()
             ending = "finished", self._doing
-        except errors.StaleAttemptError as refusal:
+        except (errors.StaleAttemptError, errors.PermissionDeniedError) as refusal:
             ending = "refused", self._doing, str(refusal)
         except Exception:
             ending = "crashed", self._doing, traceback.format_exc()

@@ -20,7 +20,7 @@ from tests.soak.processes import Child
 class Cell(Child):
     def __init__(self, number, folder, plan):
         self._style = ("threads", "asyncio")[number % 2]
-        self._program = ("tests.soak.broken", "cell") if plan.is_broken else ("tests.soak.cell",)
+        self._program = plan.program("tests.soak.cell")
         super().__init__(f"cell-{number}-{self._style}", folder)
 
     def arguments(self):

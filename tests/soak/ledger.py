@@ -90,7 +90,7 @@ class Snooped(Record):
 
 class Ended(Record):
     how: str
-    """One of "finished", "refused" (as stale) and "crashed"."""
+    """One of "finished", "refused" (as stale or revoked) and "crashed"."""
     during: str
     message: str = ""
 

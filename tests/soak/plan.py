@@ -21,8 +21,12 @@ class Plan:
     """Fixes the work and the order of the faults. The scheduler decides where they land."""
     only: tuple[str, ...] = ()
     """The names of the faults to use; by default all."""
-    is_broken: bool = False
-    """Whether the Cells and the guards run the builds in broken.py."""
+    flaw: str | None = None
+    """The function of broken.py that the Cells and the guards are spoiled by."""
+
+    def program(self, module):
+        """What follows `python -m` to run it."""
+        return ("tests.soak.broken", self.flaw, module) if self.flaw else (module,)
 
     @property
     def pace(self):

@@ -92,9 +92,10 @@ class Servers:
     def __init__(self, plan, folder):
         server = partial(Server, folder=folder, patience=plan.patience)
         stub = "hived_memory", "stub", "--as-mindd", "--data", folder / "stub.db"
-        guard = "tests.soak.broken" if plan.is_broken else "hived_memory", "guard"
+        guard = *plan.program("hived_memory"), "guard", "--workers"
         self.stub = server("stub", program=stub)
-        self.guards = [server(f"guard-{number}", program=guard) for number in range(2)]
+        workers = "1", "1" if plan.flaw else "2"  # A flaw would not reach a second process.
+        self.guards = [server(f"guard-{n}", program=(*guard, workers[n])) for n in range(2)]
         self.file = f"sqlite:///{folder / 'laptop.db'}"
         self.all = [self.stub, *self.guards]
         self.keeper_key, self.guard_key = SigningKey.generate(), SigningKey.generate()

@@ -1,4 +1,4 @@
-"""The soak, short and seeded; and the proof that it notices a broken fence."""
+"""The soak, short and seeded; and the proof that it notices a broken build."""
 
 import sys
 
@@ -16,11 +16,18 @@ def test_every_promise_holds_through_every_fault(tmp_path):
     assert not report.violations, str(report)
 
 
-def test_a_broken_fence_is_caught(tmp_path):
-    plan = Plan(
-        runs=8, seconds=0, seed=1, only=("freeze_cell",), cell_module="tests.soak.unfenced_cell"
-    )
+def test_broken_fences_are_caught(tmp_path):
+    only = "freeze_cell", "write_as_a_replaced_attempt", "revoke_an_attempt"
 
-    report = soak(plan, tmp_path)
+    report = soak(Plan(runs=8, seconds=0, seed=1, only=only, flaw="fences"), tmp_path)
 
-    assert {"stale commit", "step lost"} <= {each.kind for each in report.violations}, str(report)
+    expected = {"stale commit", "step lost", "late write", "read after revoke"}
+    assert expected <= {each.kind for each in report.violations}, str(report)
+
+
+def test_calls_that_run_again_are_caught(tmp_path):
+    only = ("replace_running_attempts",)
+
+    report = soak(Plan(runs=8, seconds=0, seed=1, only=only, flaw="calls"), tmp_path)
+
+    assert "call ran again" in {each.kind for each in report.violations}, str(report)
