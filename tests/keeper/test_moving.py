@@ -5,6 +5,7 @@ import stat
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -209,3 +210,19 @@ def test_a_fork_overwrites_nothing(hive):
         with pytest.raises(NotFoundError):
             operator.fork("test", source.run.uid, "fork", step=step)
     assert len(operator.runs("test")) == 2
+
+
+def test_the_golden_export_of_format_1_restores_whole(hive):
+    golden = Path(__file__).parent.parent / "golden" / "export-1.bin"
+    Operator(hive.issuer).restore("acme", golden)
+
+    with RunMemory(hive.grant(Run("acme", "scribe", "nightly"))) as memory:
+        assert memory.resume().state == {"pages": ["a" * 300, "b"]}
+        assert memory.checkpoints.load(1).state == {"pages": ["a" * 300]}
+        assert [e.payload for e in memory.transcript.read(types=["read"])] == [1, b"\xff"]
+        assert memory.call("pay", pytest.fail) == date(2026, 1, 2)
+        assert memory.journal("notes").resume().state == ("noted",)
+        assert memory.kv.get("plan").value == {"steps": 3}
+        assert [entry.payload for entry in memory.log("tools").read()] == ["search"]
+        assert [entry.payload for entry in memory.mailbox.read()] == [{"approved": True}]
+        assert memory.artifacts.get("out/report") == b"All is well."
