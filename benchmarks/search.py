@@ -1,7 +1,7 @@
 """Search: its ranking against a BM25 library, and its speed at 100,000 documents.
 
-Both use the Cranfield collection, whose relevance judgements are the work of Cyril Cleverdon's team
-and of the papers' authors. Set CRANFIELD to a folder with its three files in TREC's format.
+Both use the Cranfield collection, with the relevance judgements from Cyril Cleverdon's experiments.
+Set CRANFIELD to a folder with its three files in TREC's format.
 """
 
 import asyncio

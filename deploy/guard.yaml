@@ -31,12 +31,6 @@ policy:
     - name: search-size
       effect: cap
       max: { top_k: 1000, rerank_candidate_k: 1000 }
-    # mindD sets aside 528 MiB for each upload to S3 while it lasts, however small the artifact.
-    # Clients wait their turn. Raise the numbers with mindD's memory, or drop the rule without S3.
-    - name: s3-uploads
-      effect: rate_limit
-      match: { op: [artifact.put] }
-      bucket: { rate_per_second: 20, burst: 4, per_tenant: true }
 
 observability:
   logging: { level: info, format: json }

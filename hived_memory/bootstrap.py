@@ -129,11 +129,18 @@ class Bootstrap(Struct, rename="camel"):
             if isinstance(response, str | bytes):
                 raw = response.encode() if isinstance(response, str) else response
                 response = msgspec.json.decode(text_files.decode(raw))
-            return msgspec.convert(response, cls, strict=False)  # protojson may quote a number.
+            # protojson may quote a number, and reads null as a field that is left out.
+            return msgspec.convert(_without_nulls(response, depth=4), cls, strict=False)
         except (msgspec.MsgspecError, ValueError) as error:
             raise InvalidInputError(
                 f"this is not a BootstrapResponse as protojson, in lowerCamelCase: {error}"
             ) from None
+
+
+def _without_nulls(given: Any, depth: int) -> Any:
+    if not (depth and isinstance(given, Mapping)):
+        return given
+    return {k: _without_nulls(value, depth - 1) for k, value in given.items() if value is not None}
 
 
 def _covers(pattern: str, namespace: str) -> bool:

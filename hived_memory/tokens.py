@@ -90,6 +90,8 @@ def _decode_secret(secret: str | bytes) -> bytes:
         text = text_files.decode(secret if isinstance(secret, bytes) else secret.encode())
     except ValueError:
         raise ConfigError("the signing key is not Unicode text; save it as UTF-8") from None
+    if not text.strip():
+        raise ConfigError("the signing key is empty; `hived-memory keygen` makes one")
     if printed := _PRINTED_SECRET.search(text):
         text = printed[1]
     elif "public_key_hex" in text or "PUBLIC KEY" in text or "k4.public." in text:

@@ -48,7 +48,7 @@ def response(hive, attempt=1, **claims):
             "memory": {"endpoint": hive.endpoint, **layout},
             "run": {
                 "metadata": {"uid": UID, "name": "nightly", "colony": "acme"},
-                "spec": {"agentRef": "researcher"},
+                "spec": {"agentRef": "researcher", "sessionRef": None},
                 "status": {"attempt": attempt},
             },
         },

@@ -76,3 +76,11 @@ def test_any_change_to_a_token_is_refused(at, text):
             VERIFIER.verify(changed, now=1000)
     with pytest.raises(TokenError):  # None of these is a Run's.
         Grant("localhost:7777", changed).run  # noqa: B018
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("form", ["{}\r\n", 'secret_key_hex: "{}"\r\npublic_key_hex: "ab"\r\n'])
+def test_a_key_file_as_windows_saves_it(tmp_path, encoding, form):
+    key = SigningKey.generate()
+    (tmp_path / "key").write_bytes(form.format(key.secret_hex).encode(encoding))
+    assert SigningKey.from_file(tmp_path / "key").public_hex == key.public_hex

@@ -12,7 +12,7 @@ from hived_memory.clients.dial import dial
 from hived_memory.clients.endpoint import TLS, Endpoint
 from hived_memory.clients.finalizing import needs_threads
 from hived_memory.clients.runtime import Runtime
-from hived_memory.clients.status import NotSentError, may_be_cap
+from hived_memory.clients.status import NotSentError, is_past_fair_share, may_be_cap
 from hived_memory.clients.transport import Headers, Transport
 from hived_memory.rpcs import TOKEN_HEADER, Reply, Request, Rpc
 
@@ -21,6 +21,7 @@ T = TypeVar("T")
 DEFAULT_TIMEOUT = 10.0
 DEFAULT_RETRY_FOR = 15.0
 _MAX_RENEWALS = 2
+_QUEUED_PATIENCE = 10  # times retry_for: unlike one that is down, that server is making progress
 _CAP_TRIALS = 5
 _CAPPED_FIELDS = ("limit", "top_k", "rerank_candidate_k")
 _NO_SPAN: AbstractContextManager[dict[str, str]] = nullcontext({})
@@ -257,7 +258,8 @@ class Connection:
                 renewals += 1
                 return renewals <= _MAX_RENEWALS
             renewals = 0
-            return isinstance(error, kinds) and time.monotonic() - started < self.retry_for
+            patience = self.retry_for * (_QUEUED_PATIENCE if is_past_fair_share(error) else 1)
+            return isinstance(error, kinds) and time.monotonic() - started < patience
 
         async def next_attempt() -> T:
             if first_failure:

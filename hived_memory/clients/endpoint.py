@@ -14,6 +14,7 @@ _FORMS = (
 )
 _PATHS = {"unix": "unix:", "sqlite": "sqlite:///"}
 """What comes before the path, in the schemes that have one."""
+_PEM = re.compile(rb"(?!\xef\xbb\xbf).*?-----BEGIN ", re.DOTALL)  # Not after a BOM.
 _ADDRESS = re.compile(
     r"(?P<host>\[[0-9a-fA-F:.]+\]|[\w.-]+)(?::(?P<port>[0-9]{1,5}))?(?P<path>(?:/[\w.~-]+)*)/*"
 )
@@ -115,12 +116,12 @@ class Endpoint(NamedTuple):
         if bool(tls.cert_file) != bool(tls.key_file):
             raise ConfigError("a TLS client certificate needs both cert_file and key_file")
         for field, path in tls._asdict().items():
-            if path and not (os.access(path, os.R_OK) and Path(path).is_file()):
+            if path and not os.access(path, os.R_OK):
                 raise ConfigError(f"cannot read the TLS {field}; check its path and permissions")
-            if path and b"-----BEGIN " not in Path(path).read_bytes():
+            if path and Path(path).is_file() and not _PEM.match(Path(path).read_bytes()):
                 raise ConfigError(
-                    f"the TLS {field} is not PEM that TLS libraries can read; if it is UTF-16, as "
-                    "PowerShell's > writes it, save it as UTF-8, and if it is DER, convert it"
+                    f"the TLS {field} is not plain PEM, the only form that TLS libraries read; "
+                    "save it as ASCII, not as UTF-16, UTF-8 with a BOM, or DER"
                 )
         return tls
 

@@ -103,6 +103,11 @@ def may_be_cap(error: errors.RateLimitedError) -> bool:
     return str(error).startswith("policy: ") and "rate limited by" not in str(error)
 
 
+def is_past_fair_share(error: BaseException) -> bool:
+    """Whether the guard turned the call away only because its Run has so many others open."""
+    return isinstance(error, errors.RateLimitedError) and str(error).startswith("too many ")
+
+
 def is_from_bare_mindd(error: errors.TokenError) -> bool:
     """Whether mindD itself refused the token. The guard words its refusals differently."""
     return str(error).startswith("invalid token: auth:")

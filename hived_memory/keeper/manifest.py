@@ -114,8 +114,9 @@ def parse(content: bytes, source: str) -> list[Document]:
         raise InvalidInputError(f"{source}: {error}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        hint = " (the file has a no-break space; retype it)" if "\xa0" in text else ""
         raise InvalidInputError(
-            f"{source}, line {line} is neither YAML nor JSON: {error.problem!s:.100}"
+            f"{source}, line {line} is neither YAML nor JSON: {error.problem!s:.100}{hint}"
         ) from None
     except yaml.YAMLError:
         raise InvalidInputError(f"{source} is not text; save it as UTF-8") from None
@@ -151,7 +152,7 @@ def _with_separators(text: str) -> str:
 
 def _kind_of(resource: Document) -> str:
     """`hived get` prints no kind, so the fields must tell."""
-    fields = resource.get("spec") or ()
+    fields = spec if isinstance(spec := resource.get("spec"), dict) else {}
     if "agentRef" in fields or "agent_ref" in fields:
         return "Run"
     if "agent" in fields:

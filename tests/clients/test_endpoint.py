@@ -63,3 +63,10 @@ def test_tls_settings_are_never_ignored(tmp_path):
         Endpoint.parse("grpcs://mind:7777").tls(TLS(cert_file=tmp_path))
     with pytest.raises(ConfigError, match="ca_file"):
         Endpoint.parse("https://mind").tls(TLS(tmp_path / "absent"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_pem_file_that_tls_would_not_read_is_named(tmp_path, encoding):
+    (tmp_path / "ca.pem").write_text("-----BEGIN CERTIFICATE-----", encoding)
+    with pytest.raises(ConfigError, match="ca_file is not plain PEM"):
+        Endpoint.parse("grpcs://localhost:7777").tls(TLS(tmp_path / "ca.pem"))

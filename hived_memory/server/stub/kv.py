@@ -14,8 +14,10 @@ _PUT = """
     INSERT INTO kv VALUES (?, ?, ?, ?, ?) ON CONFLICT (space, key)
     DO UPDATE SET expires_at = excluded.expires_at, item = excluded.item, value = excluded.value
 """
-_SHIPPED = re.compile(r"[^/]+/[^/]+/journal/.+/(segment|snapshot|blob)/")
-"""A journal relies on these only once a later head says so, and that head flushes them too."""
+_SHIPPED = re.compile(
+    r"[^/]+/[^/]+/journal/.+/(segment|snapshot|blob)/|hived-fence/run/[^/]+/sessions/"
+)
+"""These count only once a later head or event is written, and that write flushes them too."""
 _KEYS_PER_QUERY = 500
 _SWEEP_INTERVAL = 30 * SECOND
 
