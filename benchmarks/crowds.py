@@ -147,8 +147,8 @@ async def idle_waiters(running: Guard) -> None:
         await memory.resume()
         mail = memory.shared("session").mailbox
         waits.append(asyncio.create_task(follow(memory) if number % 2 else mail.read(wait=600)))
-    await asyncio.sleep(22)  # From 25 s on, the first holds run out and are renewed.
-    before, seconds = running.cpu_seconds(), 30
+    await asyncio.sleep(10)
+    before, seconds = running.cpu_seconds(), 45  # In which each hold runs out, and is renewed.
     await asyncio.sleep(seconds)
     busy = (running.cpu_seconds() - before) / seconds
     report(f"{WAITERS:,} idle waiters: the guard's CPU, in a second", busy, 1, at_most=0.1)

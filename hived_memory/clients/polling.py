@@ -18,7 +18,7 @@ _log = logging.getLogger("hived_memory")
 
 _SHORTEST = 0.01
 _LONGEST = 0.25
-_LONGEST_HOLD = 50.0  # Many proxies drop a connection that is quiet for a minute.
+_LONGEST_HOLD = 55.0  # Many proxies drop a connection that is quiet for a minute.
 _TIMEOUTS_PER_HOLD = 5
 _LONGEST_POLLING = 30.0
 
@@ -56,7 +56,7 @@ class Poll:
         """Whether the server did. After each time that it does not, polling lasts longer."""
         # A hold is also how long a connection that has gone silent can pass for a quiet one.
         longest = min(self._client.connection.timeout * _TIMEOUTS_PER_HOLD, _LONGEST_HOLD)
-        seconds = min(longest * random.uniform(0.5, 1), most)  # Or all would return together.
+        seconds = min(longest * random.uniform(0.7, 1), most)  # Or all would return together.
         after = max(after, self._cursor)
         try:
             cursor = await self._client.wait(session, after=after, seconds=seconds, watch=watch)

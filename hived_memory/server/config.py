@@ -285,12 +285,11 @@ class Upstream(Section):
 
 
 class Shares(Section):
-    """For each worker."""
-
     mib_per_second: Annotated[float, Field(gt=0)] = 32.0
     """Of one Run's large calls, while other Runs are at work."""
     uploads_per_run: Annotated[int, Field(gt=0)] = 2
     uploads: Annotated[int, Field(gt=0)] = 8
+    """Of all Runs. Both count for each worker."""
 
 
 class Config(Section):

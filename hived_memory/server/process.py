@@ -1,11 +1,12 @@
 """Runs a server as a process: SIGHUP reloads it, and SIGTERM or SIGINT drains it."""
 
+import ctypes
 import gc
 import signal
 import socket
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TextIO
 
 import grpc
@@ -15,11 +16,14 @@ from hived_memory.server.base import Server
 from hived_memory.server.config import Config
 from hived_memory.server.log import ERROR, INFO
 
+_M_ARENA_MAX = -8
+
 
 def serve(
     server: Server, load: Callable[[], Config], beside: AbstractContextManager[object]
 ) -> None:
     """Returns once the server has drained. `beside` lasts while it serves."""
+    tune()
     with signals() as received, server:
         with beside:
             addresses = {
@@ -28,7 +32,6 @@ def serve(
                 "http": server.http_endpoint,
                 "metrics": server.metrics_url,
             }
-            tune()
             server.log.write(INFO, "serving", **{kind: at for kind, at in addresses.items() if at})
             while next(received) == signal.SIGHUP:
                 try:
@@ -56,7 +59,11 @@ def signals() -> Iterator[Iterator[int]]:
 
 
 def tune() -> None:
-    """For a process that does nothing but serve."""
+    """For a process that does nothing but serve, before it starts a thread."""
+    # glibc gives each few threads a heap of their own, and each heap keeps the large messages that
+    # it has freed: in a flood, that is more memory than all the rest.
+    with suppress(AttributeError):
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     gc.freeze()  # What the imports made lives for ever, so spare each collection the walk.
     # grpcio wakes each thread that waits for a stream ten times a second, so that a main thread can
     # see signals. None waits in ours, and 1,000 forwarded Tails cost a fifth of a core. It has no

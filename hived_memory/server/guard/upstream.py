@@ -1,8 +1,8 @@
 """The guard's connection to mindD, replaced when it goes silent.
 
-mindD hangs up on clients that ping, so each connection keeps a health stream open instead. That
-stream also breaks when mindD restarts, and it is worth a fifth of a call's time: while a channel
-has no call open, grpcio starts a thread for each one that can be cancelled.
+mindD hangs up on clients that ping, so each connection checks mindD's health instead. It also keeps
+a health stream open, which breaks when mindD restarts, and is worth a fifth of a call's time: while
+a channel has no call open, grpcio starts a thread for each one that can be cancelled.
 """
 
 import threading
@@ -19,8 +19,10 @@ from hived_memory.clients.endpoint import TLS, Endpoint
 from hived_memory.clients.finalizing import never_finalize
 from hived_memory.clients.grpc_transport import bind, open_channel, window
 
-_WATCH_SECONDS = 3  # An open stream holds up mindD's own shutdown, so each is kept short.
+_WATCH_SECONDS = 2
+"""Between two checks of mindD's health, and for the answer to one."""
 _RETRY_SECONDS = 0.5
+_HEALTH = "/grpc.health.v1.Health"
 _OPTIONS = (
     *window(1024 * 1024),
     ("grpc.max_receive_message_length", 32 * 1024 * 1024),
@@ -37,12 +39,15 @@ class Link:
         self.methods = {rpc: self._method(rpc) for rpc in rpcs.ALL}
         self.calls: set[object] = set()
         self.heard_at = 0.0
+        self.watch: Any = None
+        self.has_broken = threading.Event()
         self.is_closed = False
         self.is_stuck = False
         """grpcio could not start its thread, after which no call on this channel ever ends."""
 
     def close(self) -> None:
         self.is_closed = True
+        self.has_broken.set()
         if self.is_stuck:
             never_finalize(self.channel)  # Closing it, or collecting it, would wait for its calls.
         else:
@@ -105,18 +110,26 @@ class Upstream:
         self._links.discard(link)
 
     def _is_silent(self, link: Link) -> bool:
+        """Checks once, and returns when it is time for the next check."""
         started = time.monotonic()
-        watch: Any = link.channel.unary_stream("/grpc.health.v1.Health/Watch")
         try:
-            for _ in watch(b"", _WATCH_SECONDS):
-                link.heard_at = time.monotonic()
-                self._tell(link, is_reachable=True)
+            if not link.watch or link.watch.done():
+                link.has_broken.clear()
+                link.watch = link.channel.unary_stream(f"{_HEALTH}/Watch")(b"")
+                link.watch.add_done_callback(lambda _: link.has_broken.set())
+            link.channel.unary_unary(f"{_HEALTH}/Check")(b"", _WATCH_SECONDS)
+            link.heard_at = time.monotonic()
+            self._tell(link, is_reachable=True)
+            if not link.has_broken.wait(_WATCH_SECONDS):
+                return False
+            self._tell(link, is_reachable=link.watch.code() is not StatusCode.UNAVAILABLE)
         except grpc.RpcError as error:
             if error.code() is StatusCode.DEADLINE_EXCEEDED:
                 is_silent = link.heard_at < started
                 self._tell(link, is_reachable=not is_silent)
                 return is_silent
             self._tell(link, is_reachable=error.code() is not StatusCode.UNAVAILABLE)
+            link.watch.cancel()  # mindD may be shutting down, and would wait for it.
         except RuntimeError:
             link.is_stuck = True
         except ValueError:  # The guard is stopping, and has closed the channel.

@@ -180,6 +180,7 @@ def _work(pipe: Connection, board_file: int) -> None:
     """The life of a worker other than the first."""
     place = Place()
     place.shares_ports, place.is_first, place.board = True, False, _board_in(board_file)
+    process.tune()
     with process.signals() as signals:
         try:
             config, place.ports = pipe.recv()
@@ -189,7 +190,6 @@ def _work(pipe: Connection, board_file: int) -> None:
         except HivedMemoryError as error:
             pipe.send(str(error))
             return
-        process.tune()
         threading.Thread(target=_obey, args=(pipe, guard), daemon=True).start()
         while next(signals) == signal.SIGHUP:
             pass

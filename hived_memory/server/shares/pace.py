@@ -1,7 +1,10 @@
-"""How fast a Run may move bytes while other Runs are at work.
+"""How much of mindD's time a Run's large calls may take while other Runs are at work.
 
 Turns alone would let one Run keep mindD busy all the time, so that every other call found a large
 one ahead of it. A Run that has the server to itself is never slowed.
+
+A guard's workers keep these few numbers on one board of shared memory. It takes no lock, because a
+race misjudges one call at most.
 """
 
 import threading
@@ -9,71 +12,54 @@ import time
 import zlib
 from collections.abc import Hashable
 
-BOARD_BYTES = 24
+_LATEST_RUN, _LATEST_AT, _OTHER_AT, _FIRST_RUN_SLOT = range(4)
+"""Who made the latest small call and when, and when another Run last made one."""
+_RUN_SLOTS = 65_536
+"""For each Run, by its hash, the time until which its calls have used up its share."""
+BOARD_BYTES = 8 * (_FIRST_RUN_SLOT + _RUN_SLOTS)
+
 _COMPANY_SECONDS = 1.0
 _BURST_SECONDS = 0.25
 
 
-class Company:
-    """Who has lately made a small call. A guard's workers keep it on one board that they share.
-
-    It takes no lock: a race misjudges one call.
-    """
-
-    def __init__(self, board: memoryview) -> None:
-        self._board = board.cast("d")
-
-    @staticmethod
-    def mark_of(run: Hashable) -> int:
-        return zlib.crc32(ascii(run).encode())
-
-    def note(self, mark: int) -> None:
-        board = self._board
-        if board[0] != mark:
-            board[0], board[2] = mark, board[1]
-        board[1] = time.monotonic()
-
-    def has_others(self, mark: int) -> bool:
-        latest, latest_at, other_at = self._board.tolist()
-        return time.monotonic() - (other_at if latest == mark else latest_at) < _COMPANY_SECONDS
-
-
 class Pace:
-    """One Run's allowance."""
+    """One Run's allowance: a second for each second that passes."""
 
-    def __init__(self, run: Hashable, company: Company, bytes_per_second: float) -> None:
-        self.mark = Company.mark_of(run)
-        self._company = company
-        self._rate = bytes_per_second
-        self._clear_at = 0.0
+    def __init__(self, run: Hashable, board: memoryview) -> None:
+        self._board = board.cast("d")
+        self._mark = zlib.crc32(ascii(run).encode())
+        self._slot = _FIRST_RUN_SLOT + self._mark % _RUN_SLOTS
         self._line = threading.Lock()
+
+    def note_small_call(self) -> None:
+        board = self._board
+        if board[_LATEST_RUN] != self._mark:
+            board[_LATEST_RUN], board[_OTHER_AT] = self._mark, board[_LATEST_AT]
+        board[_LATEST_AT] = time.monotonic()
 
     @property
     def has_company(self) -> bool:
-        return self._company.has_others(self.mark)
+        seen_at = self._board[_OTHER_AT if self._board[_LATEST_RUN] == self._mark else _LATEST_AT]
+        return time.monotonic() - seen_at < _COMPANY_SECONDS
 
-    def charge(self, size: float) -> float:
-        """Counts the bytes, and returns how long those before them have yet to take."""
+    def charge(self, seconds: float) -> float:
+        """Returns how long the Run was already behind."""
         now = time.monotonic()
-        clear_at = max(self._clear_at, now - _BURST_SECONDS) if self.has_company else 0
-        self._clear_at = clear_at + size / self._rate
+        clear_at = max(self._board[self._slot], now - _BURST_SECONDS) if self.has_company else 0
+        self._board[self._slot] = clear_at + seconds
         return max(clear_at - now, 0)
 
-    def charge_time(self, seconds: float) -> None:
-        self.charge(seconds * self._rate)
+    def spend(self, seconds: float) -> None:
+        if behind := self.charge(seconds):
+            time.sleep(behind)
 
-    def spend(self, size: int) -> None:
-        if wait := self.charge(size):
-            time.sleep(wait)
-
-    def spend_in_line(self, size: int, until: float) -> bool:
+    def spend_in_line(self, seconds: float, until: float) -> bool:
         """For a call that has not begun. One at a time, so that those under way are not stalled."""
         if not self._line.acquire(timeout=max(until - time.monotonic(), 0)):
             return False
         try:
-            if self.has_company and self._clear_at > max(until, time.monotonic()):
-                return False
-            self.spend(size)
-            return True
+            if is_in_time := self.charge(0) <= max(until - time.monotonic(), 0):
+                self.spend(seconds)
+            return is_in_time
         finally:
             self._line.release()

@@ -11,7 +11,7 @@ from hived_memory.server import config
 from hived_memory.server.call import Call, Handler, StatusError
 from hived_memory.server.news import is_held
 from hived_memory.server.shares import costs
-from hived_memory.server.shares.pace import Company, Pace
+from hived_memory.server.shares.pace import Pace
 from hived_memory.server.shares.seats import Seats, too_many
 from hived_memory.server.shares.turns import Lane, Turn, Turns
 
@@ -19,6 +19,7 @@ MIB = 1024 * 1024
 LARGE = 128 * 1024
 STALL_SECONDS = 1.0
 _LONGEST_WAIT = 60.0
+_LARGE_TIME_SHARE, _WALK_TIME_SHARE = 1 / 4, 1 / 2
 
 _SMALL = Lane("calls", 16, 64)
 _SMALL_IN_COMPANY = 3
@@ -44,12 +45,11 @@ class Commons:
         on_refusal: Callable[[Call, StatusError], None],
     ) -> None:
         self.seats = Seats()
-        self.company = company = Company(board)
         self.uploads = Lane("uploads", settings.uploads_per_run, settings.uploads)
         self.on_refusal = on_refusal
         self.passages: set[Passage] = set()
-        rate = settings.mib_per_second * MIB
-        self.run = lru_cache(8192)(lambda name: _Run(Pace(name, company, rate), {}))
+        self.bytes_per_second = settings.mib_per_second * MIB
+        self.run = lru_cache(8192)(lambda name: _Run(Pace(name, board), {}))
         self._turns: dict[tuple[Lane, str], Turns] = {}
 
     def turns(self, lane: Lane, block: str) -> Turns:
@@ -68,7 +68,10 @@ class Passage:
         self._seat = self._name, call.rpc if self._idles else None
         self._turn: Turn | None = None
         self._cost = self._paid = 0
-        self._walks_since: float | None = None
+        """In bytes."""
+        self._walks = False
+        self._began_at = self._waited = 0.0
+        """When it went down the chain, and how long it has since spent on other things."""
         self._caller_since: float | None = None
         """Since when the call has been waiting for its caller, if it is."""
         self._patience = STALL_SECONDS
@@ -119,13 +122,15 @@ class Passage:
         request = read()
         self._caller_since = None
         self._cost = costs.of_request(self._rpc, request)
-        walks = costs.walks_the_colony(self._rpc, request)
+        self._walks = walks = costs.walks_the_colony(self._rpc, request)
         if (self._idles or walks) and self._cost < LARGE:
             self._give_back()
+        if is_held(self._call):  # There are many, and they have nothing to stall on.
+            self._commons.passages.discard(self)
         if walks:
             self._keep_pace(0, until)
             self._take(_WALKS, until)
-            self._walks_since = time.monotonic()
+        self._began_at = time.monotonic()
         return request
 
     def _wait_for_turn(self, until: float) -> None:
@@ -143,7 +148,7 @@ class Passage:
             self._wait_for_turn(until)
 
     def _keep_pace(self, size: int, until: float) -> None:
-        if not self._pace.spend_in_line(size, until):
+        if not self._pace.spend_in_line(size / self._commons.bytes_per_second, until):
             raise self._refusal(_BYTES)
         self._paid += size
 
@@ -162,21 +167,23 @@ class Passage:
 
     def _settle(self) -> None:
         """Learns what the call cost, and charges what it has not paid yet."""
-        if self._idles or not (cost := self._cost):
+        if self._idles or not self._began_at:
             return
         before = min(self._expected.get(self._rpc, 0), _BYTES.per_run)
-        self._expected[self._rpc] = max(cost, before // 2)
-        if self._walks_since:  # It rests for as long as it worked.
-            self._pace.charge_time(time.monotonic() - self._walks_since)
-        elif cost > LARGE or self._paid:
-            self._pace.charge(cost - self._paid)
-        else:
-            self._commons.company.note(self._pace.mark)
+        self._expected[self._rpc] = max(cost := self._cost, 1, before // 2)
+        if not (self._walks or self._paid or cost > LARGE):
+            self._pace.note_small_call()
+            return
+        # A search spends its time waiting for the embedder, which holds up nobody.
+        worked = (time.monotonic() - self._began_at - self._waited) * (self._rpc.block != "semantic")
+        by_time = worked / (_WALK_TIME_SHARE if self._walks else _LARGE_TIME_SHARE)
+        rate = self._commons.bytes_per_second
+        self._pace.charge(max(by_time, cost / rate) - self._paid / rate)
 
     def _deadline(self) -> float:
-        """Half of the caller's time is left for the call itself, or it might end in doubt."""
+        """Some of the caller's time is left for the call itself, or it might end in doubt."""
         left = self._call.time_remaining()
-        return time.monotonic() + (_LONGEST_WAIT if left is None else left / 2)
+        return time.monotonic() + (_LONGEST_WAIT if left is None else left * 0.7)
 
     def _refusal(self, lane: Lane) -> StatusError:
         error = too_many(f"{lane.what}: this Run is past its share, or the server is full")

@@ -51,7 +51,7 @@ class Upload(_Streaming):
             self._caller_since = None
             if ending.error:
                 break
-            self._pace.spend(message.ByteSize())
+            self._pace.spend(message.ByteSize() / self._commons.bytes_per_second)
             yield message
             self._caller_since = time.monotonic()
         self._caller_since = None
@@ -97,10 +97,13 @@ class Download(_Streaming):
             self._caller_since = since = time.monotonic()
             if (owed := self._cost - self._paid) > LARGE:
                 self._paid = self._cost
-                self._pace.spend(owed)
-            yield reply
-            self._caller_since = None
-            self._patience -= time.monotonic() - since  # To be slow is to stall in small steps.
+                self._pace.spend(owed / self._commons.bytes_per_second)
+            try:
+                yield reply
+            finally:
+                self._caller_since, away = None, time.monotonic() - since
+                self._waited += away
+                self._patience -= away  # To be slow is to stall in small steps.
         return None if self._is_whole else _rest_of(self._rpc, request, reply, sent)
 
     def _until_cut(self, replies: Iterator[Any], ending: Ending) -> Iterator[Any]:
