@@ -1,11 +1,14 @@
 """mindD's JSON-over-HTTP gateway, for Cells that cannot speak gRPC."""
 
+import socket
 import ssl
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Generator, Iterator
-from contextlib import aclosing, closing
+from contextlib import aclosing, closing, suppress
+from functools import cache
 from typing import Any
+from urllib.request import getproxies, proxy_bypass
 
 import grpc
 import httpx
@@ -22,6 +25,7 @@ from hived_memory.clients.transport import Headers
 from hived_memory.rpcs import EPISODIC_TAIL, Reply, Request, Rpc
 
 _Body = bytes | AsyncGenerator[bytes, None]
+_JSON = "content-type", "application/json"
 _STATUS_NAMES = {code.value[0]: code.name for code in grpc.StatusCode}
 
 
@@ -43,22 +47,38 @@ class _Line(msgspec.Struct):
 
 
 class _Gateway(ABC):
-    """The protocol. The two subclasses only move bytes."""
+    """The protocol. The two subclasses only move bytes.
+
+    They use httpx's transports without a client, whose cookies, redirects and merging of defaults
+    are of no use here, and take a fifth of a small call's time.
+    """
 
     def __init__(self, endpoint: Endpoint, tls: TLS | None) -> None:
         self._endpoint = endpoint
         self._settings: dict[str, Any] = {
             "verify": _ssl_context(tls),
-            "trust_env": not endpoint.is_local,
+            "proxy": _proxy_for(endpoint),
             "limits": httpx.Limits(max_connections=None, max_keepalive_connections=20),
-            "headers": {"content-type": "application/json"},
         }
+        self._url = cache(lambda rpc: httpx.URL(f"{endpoint}{rpc.path}"))
 
     @abstractmethod
     def _post(
-        self, url: str, body: _Body, headers: Headers, timeout: float
+        self, rpc: Rpc[Any, Any], body: _Body, headers: Headers, timeout: float
     ) -> AsyncGenerator[tuple[int, bytes], None]:
         """The HTTP status with each piece of the reply's body, and once more at its end."""
+
+    def _request(
+        self, rpc: Rpc[Any, Any], body: Any, headers: Headers, timeout: float
+    ) -> httpx.Request:
+        milliseconds = min(int(timeout * 1000) + 1, 99_999_999)
+        return httpx.Request(
+            "POST",
+            self._url(rpc),
+            content=body,
+            headers=[*headers, _JSON, ("grpc-timeout", f"{milliseconds}m")],
+            extensions={"timeout": httpx.Timeout(timeout).as_dict()},
+        )
 
     async def call(
         self, rpc: Rpc[Request, Reply], request: Request, headers: Headers, timeout: float
@@ -113,12 +133,10 @@ class _Gateway(ABC):
         self, rpc: Rpc[Any, Any], body: _Body, headers: Headers, timeout: float
     ) -> AsyncGenerator[bytes, None]:
         """The body of a 200, piece by piece. Anything else is raised."""
-        url = f"{self._endpoint}{rpc.path}"
-        headers = (*headers, ("grpc-timeout", f"{min(int(timeout * 1000) + 1, 99_999_999)}m"))
         deadline = time.monotonic() + timeout
         refusal = b""
         try:
-            async with aclosing(self._post(url, body, headers, timeout)) as pieces:
+            async with aclosing(self._post(rpc, body, headers, timeout)) as pieces:
                 async for status, piece in pieces:
                     if status == 200:
                         yield piece
@@ -159,22 +177,26 @@ class _Gateway(ABC):
 class BlockingHttp(_Gateway):
     def __init__(self, endpoint: Endpoint, tls: TLS | None) -> None:
         super().__init__(endpoint, tls)
-        self._client = httpx.Client(**self._settings)
+        self._transport = httpx.HTTPTransport(**self._settings)
+        self._streams: set[httpx.Response] = set()
 
     async def _post(
-        self, url: str, body: _Body, headers: Headers, timeout: float
+        self, rpc: Rpc[Any, Any], body: _Body, headers: Headers, timeout: float
     ) -> AsyncGenerator[tuple[int, bytes], None]:
         def exchange(content: bytes | Iterator[bytes]) -> Generator[tuple[int, bytes], None, None]:
-            with self._client.stream(
-                "POST", url, content=content, headers=headers, timeout=timeout
-            ) as response:
-                for piece in response.iter_bytes():
+            request = self._request(rpc, content, headers, timeout)
+            response = self._transport.handle_request(request)
+            try:
+                self._streams.add(response)
+                for piece in response.iter_raw():
                     yield response.status_code, piece
+            finally:
+                self._streams.discard(response)
+                response.close()
             yield response.status_code, b""
 
         if isinstance(body, bytes):
-            may_idle = url.endswith(EPISODIC_TAIL.path)
-            with closing(aside.iterate(exchange(body), may_idle=may_idle)) as pieces:
+            with closing(aside.iterate(exchange(body), may_idle=rpc is EPISODIC_TAIL)) as pieces:
                 for piece in pieces:
                     yield piece
         else:
@@ -182,26 +204,29 @@ class BlockingHttp(_Gateway):
                 yield piece
 
     async def close(self) -> None:
-        aside.call(self._client.close)
+        for response in self._streams.copy():  # To close a socket wakes no thread that reads it.
+            with suppress(KeyError, OSError):
+                stream = response.extensions["network_stream"].get_extra_info("socket")
+                socket.socket.shutdown(stream, socket.SHUT_RDWR)
+        aside.call(self._transport.close)
 
 
 class AsyncHttp(_Gateway):
     def __init__(self, endpoint: Endpoint, tls: TLS | None) -> None:
         super().__init__(endpoint, tls)
-        self._client = httpx.AsyncClient(**self._settings)
+        self._transport = httpx.AsyncHTTPTransport(**self._settings)
 
     async def _post(
-        self, url: str, body: _Body, headers: Headers, timeout: float
+        self, rpc: Rpc[Any, Any], body: _Body, headers: Headers, timeout: float
     ) -> AsyncGenerator[tuple[int, bytes], None]:
-        async with self._client.stream(
-            "POST", url, content=body, headers=headers, timeout=timeout
-        ) as response:
-            async for piece in response.aiter_bytes():
+        response = await self._transport.handle_async_request(self._request(rpc, body, headers, timeout))
+        async with aclosing(response):
+            async for piece in response.aiter_raw():
                 yield response.status_code, piece
         yield response.status_code, b""
 
     async def close(self) -> None:
-        await self._client.aclose()
+        await self._transport.aclose()
 
 
 def _encode(request: Message) -> bytes:
@@ -210,6 +235,14 @@ def _encode(request: Message) -> bytes:
 
 def _decode(rpc: Rpc[Request, Reply], fields: dict[str, Any]) -> Reply:
     return json_format.ParseDict(fields, rpc.reply(), ignore_unknown_fields=True)
+
+
+def _proxy_for(endpoint: Endpoint) -> str | None:
+    if endpoint.is_local or proxy_bypass(endpoint.address):
+        return None
+    proxies = getproxies()
+    proxy = proxies.get(endpoint.scheme) or proxies.get("all")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
 def _ssl_context(tls: TLS | None) -> ssl.SSLContext:
