@@ -54,6 +54,7 @@ def start_thread(function: Callable[[], object], name: str) -> None:
     """Start a daemon thread. An interrupt leaves it either started or not."""
     thread = threading.Thread(target=function, name=name, daemon=True)
     if can_be_interrupted():
+        # Low-level, but documented, and the only way to start a thread that takes no Python lock.
         _thread.start_new_thread(thread.start, ())
     else:
         thread.start()

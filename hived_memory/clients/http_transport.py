@@ -188,7 +188,7 @@ class BlockingHttp(_Gateway):
             response = self._transport.handle_request(request)
             try:
                 self._streams.add(response)
-                for piece in response.iter_raw():
+                for piece in response.iter_bytes():
                     yield response.status_code, piece
             finally:
                 self._streams.discard(response)
@@ -219,9 +219,11 @@ class AsyncHttp(_Gateway):
     async def _post(
         self, rpc: Rpc[Any, Any], body: _Body, headers: Headers, timeout: float
     ) -> AsyncGenerator[tuple[int, bytes], None]:
-        response = await self._transport.handle_async_request(self._request(rpc, body, headers, timeout))
+        response = await self._transport.handle_async_request(
+            self._request(rpc, body, headers, timeout)
+        )
         async with aclosing(response):
-            async for piece in response.aiter_raw():
+            async for piece in response.aiter_bytes():
                 yield response.status_code, piece
         yield response.status_code, b""
 
@@ -238,7 +240,7 @@ def _decode(rpc: Rpc[Request, Reply], fields: dict[str, Any]) -> Reply:
 
 
 def _proxy_for(endpoint: Endpoint) -> str | None:
-    if endpoint.is_local or proxy_bypass(endpoint.address):
+    if endpoint.is_local or proxy_bypass(endpoint.address.partition("/")[0]):
         return None
     proxies = getproxies()
     proxy = proxies.get(endpoint.scheme) or proxies.get("all")

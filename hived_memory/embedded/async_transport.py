@@ -15,8 +15,8 @@ from hived_memory.server.call import StatusError
 
 T = TypeVar("T")
 
-_THREADS = 1024
-"""Started on demand. Each lease wait holds one."""
+_THREADS = 8192
+"""Started on demand. Each lease wait and each idle reader holds one."""
 
 
 class AsyncFile(FileTransport):

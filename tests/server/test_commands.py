@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import httpx
 import pytest
 import yaml
 from click.testing import CliRunner
@@ -21,6 +22,9 @@ from tests.server.harness import (
     ANY_PORT,
     GUARD_KEY,
     KEEPER_KEY,
+    WITH_GATEWAY,
+    eventually,
+    is_healthy,
     mindd_settings,
     refusal,
     run_claims,
@@ -51,7 +55,8 @@ class Command(subprocess.Popen):
         lab.enter_context(self)
         lab.callback(self.kill)
         self.said = []
-        self.endpoint = self.logged("serving")["grpc"]
+        self.addresses = self.logged("serving")
+        self.endpoint = self.addresses["grpc"]
 
     def logged(self, message):
         for line in self.stderr:
@@ -132,7 +137,7 @@ def test_both_reload_on_sighup_and_the_guard_drains_on_sigterm(lab, tmp_path):
         guard_file.write_text(yaml.safe_dump(sections))
 
     write_config(KEEPER_KEY)
-    guard = Command(lab, "guard", "--config", guard_file)
+    guard = Command(lab, "guard", "--config", guard_file, "--workers", "2")
     old, new = lab.run(guard), lab.caller(guard, run_claims("a"), key=NEW_KEY)
     old.append("run/a/log")
     assert guard.logged("rpc")["run"] == "a"
@@ -147,7 +152,8 @@ def test_both_reload_on_sighup_and_the_guard_drains_on_sigterm(lab, tmp_path):
     )
     guard.send_signal(signal.SIGHUP)
     guard.logged("reloaded")
-    assert refusal(old.put, "run/a/x").startswith("UNAUTHENTICATED")
+    for connection in old, *(lab.run(guard) for _ in range(12)):  # Some reach each worker.
+        assert refusal(connection.put, "run/a/x").startswith("UNAUTHENTICATED")
     assert refusal(new.put, "run/a/x").endswith("denied by no")
 
     tail = new.start(rpcs.EPISODIC_TAIL, include_historical=True)
@@ -155,6 +161,46 @@ def test_both_reload_on_sighup_and_the_guard_drains_on_sigterm(lab, tmp_path):
     guard.terminate()
     assert refusal(next, tail) == "UNAVAILABLE: the server is shutting down"
     assert guard.wait(20) == 0
+
+
+def test_workers_act_as_one_are_replaced_and_die_with_the_first(lab, tmp_path):
+    metrics = {"exporter": "prometheus", "prometheus": {"addr": ANY_PORT}}
+    sections = settings(
+        server=WITH_GATEWAY | {"workers": 2},
+        upstream=lab.upstream(lab.mindd().endpoint),
+        observability={"metrics": metrics},
+    )
+    (tmp_path / "guard.yaml").write_text(yaml.safe_dump(sections))
+    guard = Command(lab, "guard", "--config", tmp_path / "guard.yaml")
+
+    def others():
+        lists = Path(f"/proc/{guard.pid}/task").glob("*/children")
+        return [int(pid) for each in lists for pid in each.read_text().split()]
+
+    def puts_counted():
+        page = httpx.get(guard.addresses["metrics"], trust_env=False, verify=False).text
+        (line,) = (line for line in page.splitlines() if "_count{" in line and "KV/Put" in line)
+        return float(line.split()[-1])
+
+    def put_on_many_connections():
+        for caller in [lab.run(guard) for _ in range(24)]:
+            caller.put("run/a/x")
+            eventually(lambda caller=caller: is_healthy(caller))
+
+    put_on_many_connections()
+    assert puts_counted() == 24
+    (second,) = others()
+    os.kill(second, signal.SIGKILL)
+    guard.logged("a worker ended")
+    assert puts_counted() == 24
+    (third,) = eventually(others)
+    put_on_many_connections()
+    assert puts_counted() == 48
+
+    guard.kill()
+    assert guard.communicate(timeout=20)  # The pipes close only when every worker has gone.
+    assert third != second
+    assert not succeeds(lab.run(guard).get, "run/a/x")
 
 
 def test_a_port_in_use_is_a_one_line_error(lab):

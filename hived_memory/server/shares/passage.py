@@ -74,7 +74,6 @@ class Passage:
         """When it went down the chain, and how long it has since spent on other things."""
         self._caller_since: float | None = None
         """Since when the call has been waiting for its caller, if it is."""
-        self._patience = STALL_SECONDS
         self._checking = threading.Lock()
 
     def answer(self, read: Callable[[], Any], chain: Handler) -> Any:
@@ -94,8 +93,11 @@ class Passage:
 
     def check(self) -> None:
         with self._checking:
-            if (since := self._caller_since) and time.monotonic() - since > self._patience:
+            if (since := self._caller_since) and time.monotonic() - since > self._patience():
                 self._on_stall()
+
+    def _patience(self) -> float:
+        return STALL_SECONDS
 
     def _on_stall(self) -> None:
         """A caller that is slow holds up its own Run at most."""
@@ -175,7 +177,9 @@ class Passage:
             self._pace.note_small_call()
             return
         # A search spends its time waiting for the embedder, which holds up nobody.
-        worked = (time.monotonic() - self._began_at - self._waited) * (self._rpc.block != "semantic")
+        worked = (time.monotonic() - self._began_at - self._waited) * (
+            self._rpc.block != "semantic"
+        )
         by_time = worked / (_WALK_TIME_SHARE if self._walks else _LARGE_TIME_SHARE)
         rate = self._commons.bytes_per_second
         self._pace.charge(max(by_time, cost / rate) - self._paid / rate)

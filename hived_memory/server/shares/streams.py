@@ -35,7 +35,7 @@ class Upload(_Streaming):
     """Few at a time, because mindD takes a buffer of half a gigabyte for each one to S3."""
 
     def answer(self, read: Callable[[], Any], chain: Handler) -> Any:
-        self._patience, ending = SILENT_UPLOAD_SECONDS, self._new_ending()
+        ending = self._new_ending()
         self._sit_down()
         try:
             self._take(self._commons.uploads, self._deadline())
@@ -58,6 +58,9 @@ class Upload(_Streaming):
         if ending.error:  # A clean end would store the part that has arrived.
             raise ending.error
 
+    def _patience(self) -> float:
+        return SILENT_UPLOAD_SECONDS
+
     def _on_stall(self) -> None:
         assert self._ending
         self._ending.end(StatusError("UNAVAILABLE", "the upload was silent for too long"))
@@ -70,6 +73,7 @@ class Download(_Streaming):
     _parked: Turn | None = None
     _unsent_bytes = 0
     _is_whole = False
+    _waited_before = 0.0
 
     def answer(self, read: Callable[[], Any], chain: Handler) -> Iterator[Any]:
         self._sit_down()
@@ -89,7 +93,7 @@ class Download(_Streaming):
 
     def _relay(self, request: Any, chain: Handler) -> Generator[Any, None, Any]:
         """One call down the chain. If it is cut for a stall, returns the request for the rest."""
-        self._patience, ending, sent = STALL_SECONDS, self._new_ending(), 0
+        self._waited_before, ending, sent = self._waited, self._new_ending(), 0
         replies = self._until_cut(chain(self._call, copy(request)), ending)
         for reply in _read_ahead(replies) if self._rpc is rpcs.KV_SCAN else replies:
             sent, self._unsent_bytes = sent + 1, reply.ByteSize()
@@ -101,9 +105,8 @@ class Download(_Streaming):
             try:
                 yield reply
             finally:
-                self._caller_since, away = None, time.monotonic() - since
-                self._waited += away
-                self._patience -= away  # To be slow is to stall in small steps.
+                self._caller_since = None
+                self._waited += time.monotonic() - since
         return None if self._is_whole else _rest_of(self._rpc, request, reply, sent)
 
     def _until_cut(self, replies: Iterator[Any], ending: Ending) -> Iterator[Any]:
@@ -116,6 +119,10 @@ class Download(_Streaming):
             if not ending.error:
                 raise
         self._is_whole = not ending.error
+
+    def _patience(self) -> float:
+        """To be slow is to stall in small steps."""
+        return STALL_SECONDS - (self._waited - self._waited_before)
 
     def _resume(self) -> None:
         with self._checking:  # The sweep is done with the call that it cut.
