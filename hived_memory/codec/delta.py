@@ -48,11 +48,21 @@ class Replay:
     """A state in pieces, so that a splice moves the bytes of one piece and not all that follow."""
 
     def __init__(self, state: bytes) -> None:
-        self._pieces = _split(state)
+        self._pieces: list[bytearray] = []
+        self._ending: list[bytes | bytearray] = [state]
+        """What follows the pieces. A state that only grows is never split."""
+        self._size = len(state)
 
     def apply(self, splices: list[Splice]) -> None:
         """Raises ValueError for splices that do not fit."""
+        if len(splices) == 1 and splices[0][:2] == (self._size, 0):
+            self._ending.append(inserted := splices[0][2])
+            self._size += len(inserted)
+            return
         pieces = self._pieces
+        if self._ending:
+            pieces[-1:] = _split(b"".join([*pieces[-1:], *self._ending]))
+            self._ending = []
         starts = [0, *accumulate(map(len, pieces))]
         limit = starts.pop()
         # Last first, so that the offsets of those still to come stay true.
@@ -60,6 +70,7 @@ class Replay:
             if not 0 <= offset <= offset + removed <= limit:
                 raise ValueError("a splice is out of bounds")
             limit = offset
+            self._size += len(inserted) - removed
             first = index = bisect_right(starts, offset) - 1
             at = offset - starts[first]
             removed -= len(pieces[first]) - at
@@ -74,7 +85,7 @@ class Replay:
                 del pieces[first][at:]
 
     def result(self) -> bytes:
-        return b"".join(self._pieces)
+        return b"".join([*self._pieces, *self._ending])
 
 
 def _split(data: bytes | bytearray) -> list[bytearray]:

@@ -17,6 +17,9 @@ from hived_memory.errors import InvalidInputError
 _new, _set = object.__new__, object.__setattr__
 _WRAPPED = (str, int, float, bytes, list, dict)
 
+SLOTTED: set[type] = set()
+"""A framework's classes that are nothing but their slots. Its integration adds them."""
+
 
 def _slots(kind: type) -> dict[str, Any]:
     return {
@@ -194,6 +197,8 @@ def _layout(kind: Any) -> Layout | None:
         _new(kind)  # Fails for a class that keeps data where we cannot see it.
         fields = dataclasses.fields(kind) if is_model(kind) else kind.__attrs_attrs__
         return _Record(kind, {field.name: field for field in fields})
+    if kind in SLOTTED:
+        return _Record(kind, {name: dataclasses.field(default=None) for name in _slots(kind)})
     if issubclass(kind, msgspec.Struct) and not hasattr(kind, "__post_init__"):
         return _Struct(kind, {field.name: field for field in msgspec.structs.fields(kind)})
     if issubclass(kind, tuple) and hasattr(kind, "_field_defaults"):

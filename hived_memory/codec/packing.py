@@ -16,7 +16,7 @@ import msgspec
 from msgpack import ExtType, Packer, Timestamp
 from msgspec.msgpack import Decoder, Ext
 
-from hived_memory.codec import diagnosis, reading, survey, table
+from hived_memory.codec import diagnosis, growing, reading, survey, table
 from hived_memory.codec.classes import Classes
 from hived_memory.codec.layout import CODES, Layout
 from hived_memory.codec.limits import MAX_BYTES, MAX_DEPTH, TOO_DEEP, TOO_LARGE, Refusal
@@ -69,16 +69,25 @@ _RAW_READERS: dict[int | None, Callable[[memoryview], object]] = {
 _READERS = {row.code: row.read for row in table.ROWS}
 
 
-def encode(value: object, classes: Classes | None = None) -> bytes:
-    """With `classes`, an object of any other class is refused."""
-    packing = _Packing(value, classes)
+def encode(value: object, classes: Classes | None = None, what: str = "state") -> bytes:
+    """With `classes`, an object of any other class is refused. Its path starts with `what`."""
+    return _encode(value, [value], classes, what)[0]
+
+
+def encode_each(values: list[Any], classes: Classes | None = None) -> list[bytes]:
+    """Much quicker than one by one."""
+    return _encode(values, values, classes, "state")
+
+
+def _encode(root: object, values: list[Any], classes: Classes | None, what: str) -> list[bytes]:
+    packing = _Packing(root, classes, what)
     try:
-        [encoded] = packing.pack([value], 0, 0)
-        if len(encoded) > MAX_BYTES:
+        encoded = packing.pack(values, 0, 0)
+        if sum(map(len, encoded)) > MAX_BYTES:
             raise Refusal(TOO_LARGE)
     except Refusal as refusal:
         packing.check()
-        raise refusal.error("state") from None
+        raise refusal.error(what) from None
     return encoded
 
 
@@ -95,9 +104,16 @@ def decode(encoded: bytes, classes: Classes | None = None) -> Any:
             return _READERS[code](unpack(data))
 
         unpack = Decoder(ext_hook=read).decode
+        if encoded.startswith(growing.MARK):
+            return list(map(unpack, growing.items(encoded)))
         return unpack(encoded)
 
     return reading.read(attempt, classes, "the stored state")
+
+
+def array_header(count: int) -> bytes:
+    """In front of that many encoded values, it makes them a list."""
+    return b"\xdd" + count.to_bytes(4)
 
 
 def whole_object(encoded: bytes) -> tuple[str, bytes] | None:
@@ -110,27 +126,15 @@ def whole_object(encoded: bytes) -> tuple[str, bytes] | None:
     return (name, bytes(whole.data)) if type(name) is str else None
 
 
-def pack_plain(value: object) -> bytes | None:
-    """The encoding of a value that needs no extension; None for any other."""
-    try:
-        levels = survey.levels([value], _Packing(value, None).check)
-        if not all(kinds <= _PLAIN for _, kinds, _ in levels):
-            return None
-        [packed], others = _pass([value], is_plain=True)
-    except (ValueError, Refusal):
-        return None
-    return None if others else packed
-
-
 class _Packing:
-    def __init__(self, root: object, classes: Classes | None) -> None:
-        self._root, self._classes = root, classes
+    def __init__(self, root: object, classes: Classes | None, what: str) -> None:
+        self._root, self._classes, self._what = root, classes, what
         self._is_checked = False
 
     def check(self) -> None:
         if not self._is_checked:
             self._is_checked = True
-            diagnosis.check(self._root, "state", self._classes)
+            diagnosis.check(self._root, self._what, self._classes)
 
     def pack(self, values: list[Any], depth: int, passes: int) -> list[bytes]:
         kinds: set[type] = set()

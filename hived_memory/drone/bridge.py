@@ -4,6 +4,7 @@ from typing import Generic, NamedTuple, TypeVar, overload
 
 from hived_memory.clients.runtime import Runtime
 from hived_memory.drone.memory import AsyncRunMemory, RunMemory
+from hived_memory.drone.opened import OpenJournal
 from hived_memory.drone.scopes import AsyncSharedMemory, SharedMemory
 from hived_memory.errors import InvalidInputError
 
@@ -25,3 +26,9 @@ def bridge_to(memory: object) -> Bridge[AsyncRunMemory | AsyncSharedMemory]:
     if not isinstance(core, AsyncRunMemory | AsyncSharedMemory):
         raise InvalidInputError("expected a RunMemory, an AsyncRunMemory, or a shared() of either")
     return Bridge(core, core._context.connection.runtime)
+
+
+def open_journal(core: AsyncRunMemory | AsyncSharedMemory, name: str = "") -> OpenJournal:
+    """What lies behind `core.journal(name)`; without a name, behind the Run's own journal."""
+    journals, context = core._journals, core._context
+    return journals.named(context, name) if name else journals.own(context)

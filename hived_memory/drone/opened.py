@@ -14,7 +14,7 @@ from hived_memory.journal.attempt import Attempt
 from hived_memory.journal.calls import Calls, Invocation
 from hived_memory.journal.head import Found
 from hived_memory.journal.reader import Reader
-from hived_memory.journal.tenure import Write
+from hived_memory.journal.tenure import State, Write
 from hived_memory.journal.writer import Writer
 from hived_memory.mapping import Scope
 from hived_memory.types import Event
@@ -62,7 +62,7 @@ class OpenJournal:
             self.context.connection.span_attributes[telemetry.STEP] = step
 
     async def write(
-        self, state: bytes | None, events: Iterable[Event], step: int | None = None
+        self, state: State | None, events: Iterable[Event], step: int | None = None
     ) -> tuple[Found, int]:
         write = Write(state, [*map(event_codec.encode, events)])
         tenure = await self.writer.tenure_when_ready()

@@ -33,6 +33,10 @@ class Attempt:
         self.refusal: errors.StaleAttemptError | None = None
         self._found: Found | None = None
 
+    @property
+    def is_confirmed(self) -> bool:
+        return self._found is not None
+
     def check_not_replaced(self) -> None:
         if self.refusal:
             raise copy.copy(self.refusal)

@@ -3,7 +3,7 @@
 A fork pipes one into the other. An export puts a file between them.
 """
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from hashlib import sha256
 from itertools import takewhile
@@ -80,6 +80,17 @@ async def parts(found: Found, *, until: int | None = None) -> AsyncGenerator[Par
                 if seq > count:
                     return
                 yield JournalEvent(seq, row_step or 0, events.microseconds(time), author, event)
+
+
+async def begin_with(store: Store, head: Head, state: bytes, told: Sequence[StoredEvent]) -> Head:
+    """Store one step under an empty `head`, and return the head that has it."""
+    builder, count, author = Builder(store, head), len(told), Author(head.agent, head.run)
+    await builder.add(JournalStart(store.site.name, head.generation, 1, count, count, state))
+    step = Checkpoint(1, head.time, count, len(state), records.digest(state), True, state)
+    await builder.add(JournalCheckpoint(step))
+    for seq, event in enumerate(told, 1):
+        await builder.add(JournalEvent(seq, 1, head.time, author, event))
+    return await builder.finish()
 
 
 class Builder:

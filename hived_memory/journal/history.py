@@ -56,6 +56,17 @@ async def state_at(found: Found, step: int) -> bytes:
     return await _replay(store, state, trail[::-1], wanted.digest)
 
 
+async def final_states_back(found: Found, step: int) -> AsyncGenerator[bytes, None]:
+    """The state at `step`, and then each that was the last before a whole one, newest first."""
+    trail: list[Checkpoint] = []
+    async with aclosing(checkpoints_back(found, step)) as older:
+        async for checkpoint in older:
+            trail.append(checkpoint)
+            if checkpoint.is_whole:
+                yield await _replay(found.store, b"", trail[::-1], trail[0].digest)
+                trail = []
+
+
 async def checkpoints_back(found: Found, step: int) -> AsyncGenerator[Checkpoint, None]:
     """Every checkpoint up to `step`, newest first."""
     store, head = found.store, found.head
@@ -66,26 +77,51 @@ async def checkpoints_back(found: Found, step: int) -> AsyncGenerator[Checkpoint
     if step <= 0:
         return
     listed = store.kv.walk(store.keys.segment_prefix, values=False)
-    cover = iter(_cover([store.keys.numbers_in(item.key) async for item in listed], step))
+    segments = [store.keys.numbers_in(item.key) async for item in listed]
+    after = max((last for first, last in segments if first == 0), default=0)
+    cover = iter(_cover(segments, after, step))
     at_once = 4
     while pieces := _segment_pieces(store, islice(cover, at_once)):
         values = await store.read(pieces)
         for key, _ in pieces:
             for checkpoint in reversed(_open_segment(store, key, values[key])):
-                if checkpoint.step <= step:  # Segments overlap where two attempts shipped.
+                if after < checkpoint.step <= step:  # Segments overlap where two attempts shipped.
                     step = checkpoint.step - 1
                     yield checkpoint
         at_once = min(at_once * 4, 128)
 
 
-def _cover(segments: list[tuple[int, ...]], step: int) -> list[tuple[int, int]]:
-    """Segments that hold every step up to `step` between them, newest first."""
+async def forget(found: Found, step: int) -> None:
+    """Erase the states up to `step`. They must be in segments, none in a blob, and the next whole.
+
+    A segment from step 0 says so, and is written first. It can be run again.
+    """
+    store, keys = found.store, found.store.keys
+    await store.kv.put(keys.segment(0, step), records.seal(()), store.stamps)
+    for item in await store.kv.scan(keys.snapshot_prefix, values=False):
+        if keys.numbers_in(item.key)[0] <= step:
+            await store.kv.delete(item.key)
+    for item in await store.kv.scan(keys.segment_prefix, values=False):
+        first, last = keys.numbers_in(item.key)
+        if first and last <= step:
+            await store.kv.delete(item.key)
+
+
+async def forgotten(found: Found) -> int:
+    """The last step that `forget` was asked to erase; or 0."""
+    store, keys = found.store, found.store.keys
+    marks = await store.kv.scan(keys.segment(0, 0)[:-1], values=False)
+    return max((keys.numbers_in(item.key)[1] for item in marks), default=0)
+
+
+def _cover(segments: list[tuple[int, ...]], after: int, step: int) -> list[tuple[int, int]]:
+    """Segments that hold every step from `after` up to `step` between them, newest first."""
     chosen = []
     for first, last in sorted(segments, reverse=True):
-        if first <= step <= last:
+        if after < step and 0 < first <= step <= last:
             chosen.append((first, last))
             step = first - 1
-    if step:
+    if step > after:
         raise records.damaged(f"the journal's history at step {step}")
     return chosen
 

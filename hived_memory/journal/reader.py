@@ -46,6 +46,10 @@ class Reader:
             found.check_complete()
         return found
 
+    def forget(self) -> None:
+        """Let go of the last head, which may hold a large outbox."""
+        self._found = None
+
     async def entries(
         self, *, after: int = 0, last: int | None = None, types: Collection[str] | None = None
     ) -> list[Entry]:
@@ -55,7 +59,7 @@ class Reader:
             rows = await Transcript(found, after, types).read(last) if found else []
             return [row.entry() for row in rows]
 
-        return await self._at_head(read)
+        return await self.at_head(read)
 
     async def checkpoints(self) -> list[CheckpointInfo]:
         async def read(found: Found | None) -> list[CheckpointInfo]:
@@ -66,7 +70,7 @@ class Reader:
                 async for c in history.checkpoints_back(found, found.head.step)
             ][::-1]
 
-        return await self._at_head(read)
+        return await self.at_head(read)
 
     async def load(self, ref: str | int | None, decode: Callable[[bytes], T]) -> Checkpoint[T]:
         async def read(found: Found | None) -> Checkpoint[T]:
@@ -75,9 +79,9 @@ class Reader:
             step = found.step_at(ref)
             return Checkpoint(found.ref(step), step, decode(await history.state_at(found, step)))
 
-        return await self._at_head(read)
+        return await self.at_head(read)
 
-    async def _at_head(self, read: Callable[[Found | None], Awaitable[T]]) -> T:
+    async def at_head(self, read: Callable[[Found | None], Awaitable[T]]) -> T:
         """What was erased in the middle of a read is not lost data."""
         found = await self.head()
         while True:

@@ -14,7 +14,7 @@ import logging
 import time
 from collections.abc import Callable
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, SupportsBytes
 
 from msgspec.structs import replace
 
@@ -33,6 +33,7 @@ _SEGMENT_BYTES = 16 * 1024
 _SEGMENT_CHECKPOINTS = 8
 _PACK_BYTES = 16 * 1024
 _PACK_SECONDS = 0.02
+_LEAST_GATHERED = 6
 _LATE_MICROSECONDS = 100_000
 _FULL_BYTES = 384 * 1024  # Half of it is more than a segment needs, so a full outbox always drains.
 _ITEM_BYTES = 64
@@ -83,8 +84,10 @@ class Shipper:
         self._snapshot_worker = Worker(runtime, self._store_snapshot, "hived-memory-snapshot")
         self._flush_to = 0
         self.is_stopped = self._is_urgent = False
+        self.gathers = False
+        """Whether to wait a moment before each shipment, for a writer that commits in bursts."""
         self._is_shipping = self._is_snapshotting = False
-        self._unstored_snapshot: tuple[_Snapshot, bytes] | None = None
+        self._unstored_snapshot: tuple[_Snapshot, SupportsBytes] | None = None
         self._opened: tuple[Batch, list[StoredEvent]] | None = None
         self._pause = 0.0
         """Before the next shipment: to fill a pack, or after a failure."""
@@ -102,11 +105,13 @@ class Shipper:
         self._snapshot: _Snapshot | None = None
         self._failure: Exception | None = None
 
-    def hand_over(self, head: Head, state: bytes | None = None, added: int = 0) -> None:
+    def hand_over(self, head: Head, state: SupportsBytes | None = None, added: int = 0) -> None:
         """Ship what this head has committed: `added` bytes more, and perhaps a new `state`."""
         self._head = head
         self._bytes_handed_over += added
         if self._has_work():
+            if self.gathers and not self._pause:
+                self._pause = _PACK_SECONDS
             self._outbox_worker.wake()
             if self._pause and not self._failure and self._bytes_handed_over > 2 * _PACK_BYTES:
                 self._urge()
@@ -263,7 +268,8 @@ class Shipper:
         self._bytes_handed_over = 0
         batches = [batch for batch in head.batches if batch.last >= seq]
         is_late = heads.now() - batches[0].time > _LATE_MICROSECONDS
-        is_behind = is_late or self._streak + head.events - seq + 1 >= packs.LEAST_EVENTS
+        least = _LEAST_GATHERED if self.gathers else packs.LEAST_EVENTS
+        is_behind = is_late or self._streak + head.events - seq + 1 >= least
         pack = await self._next_pack(batches, seq) if is_behind and seq > head.unpacked else []
         started = time.monotonic()
         if len(pack) > 1:
@@ -308,7 +314,7 @@ class Shipper:
         try:
             self._is_snapshotting = True
             chunks = self._store.snapshot_chunks(snapshot.step, snapshot.size)
-            await self._store.put_chunks(chunks, state, self._acknowledged)
+            await self._store.put_chunks(chunks, bytes(state), self._acknowledged)
             self._snapshot = snapshot
         except errors.HivedMemoryError as failure:
             # It only makes resuming quicker, and the next commit finds it still due.

@@ -15,7 +15,7 @@ import copy
 import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
@@ -23,6 +23,7 @@ from hived_memory import errors, telemetry
 from hived_memory.clients.runtime import reentered
 from hived_memory.clients.swap import Mismatch, Swap
 from hived_memory.codec import delta
+from hived_memory.codec.growing import Growing
 from hived_memory.journal import head as heads
 from hived_memory.journal import records
 from hived_memory.journal.head import Found
@@ -41,13 +42,15 @@ _SHORTEST_GATHERING = 0.0005
 _LONGEST_GATHERING = 0.005
 _LEADER = "leader"
 
+State: TypeAlias = bytes | Growing
+
 
 class Write:
     """A state, some events, or both. With neither, it only records what has been shipped."""
 
     __slots__ = ("batch", "count", "error", "has_landed", "is_abandoned", "state", "step")
 
-    def __init__(self, state: bytes | None = None, events: Sequence[StoredEvent] = ()) -> None:
+    def __init__(self, state: State | None = None, events: Sequence[StoredEvent] = ()) -> None:
         self.state = state
         self.count = len(events)
         self.batch = records.pack(events) if events else b""
@@ -81,7 +84,7 @@ class _Flight(NamedTuple):
     swap: Swap
     writes: list[Write]
     head: Head
-    state: bytes | None
+    state: State | None
     added: int
     started: float
 
@@ -103,7 +106,7 @@ class Tenure:
         self.resumed_events: list[StoredEvent] | None = events
         """Those since the last state, until the journal's calls have taken them."""
         self.shipper = Shipper(found)
-        self._state = state
+        self._state: State = state
         """The base of the next delta. It moves only when a commit is known to have landed."""
         self._lose_to = lose_to
         self._author = None if found.store.site.scope.is_private else Author(run.agent, run.uid)
@@ -146,9 +149,14 @@ class Tenure:
         if self._crowd > 1:
             self._arrived.notify()
 
-    async def finish(self, write: Write) -> None:
-        """Wait for a write that the caller has queued, and raise if it failed."""
+    async def finish(self, write: Write, linger: float = 0) -> None:
+        """Wait for a write that the caller has queued, and raise if it failed.
+
+        It first gives a later write `linger` seconds to come and take this one along.
+        """
         try:
+            if linger:
+                await self._moved.until(lambda: write not in self._queue, linger)
             await self.wait_for(write)
         except BaseException:
             self._abandon(write)
@@ -250,23 +258,28 @@ class Tenure:
         return _Flight(swap, writes, head, state, added, started)
 
     async def _with_state(
-        self, head: Head, base: bytes, state: bytes, step: int
+        self, head: Head, base: State, state: State, step: int
     ) -> tuple[Head, int]:
         """`head` with this state as its latest, and how many bytes that took."""
-        splices = delta.diff(base, state)
+        if isinstance(state, Growing):
+            size, digest = state.size, state.digest
+            splices = [(head.size, 0, state.added)] if state.before == head.digest else None
+        else:
+            size, digest = len(state), records.digest(state)
+            splices = delta.diff(bytes(base), state)
         if splices is None:
-            change = state
+            change = bytes(state)
             head = replace(head, base=step, snapshot_size=0, replay_cost=0)
         else:
             change = records.pack(splices)
             cost = _CHECKPOINT_COST + len(change) + _SPLICE_COST * len(splices)
             head = replace(head, replay_cost=head.replay_cost + cost)
-        data, digest = await self._place(change), records.digest(state)
-        added = Checkpoint(step, head.time, head.events, len(state), digest, splices is None, data)
+        data = await self._place(change)
+        added = Checkpoint(step, head.time, head.events, size, digest, splices is None, data)
         head = replace(
             head,
             step=step,
-            size=len(state),
+            size=size,
             digest=digest,
             events_at_step=head.events,
             checkpoints=(*head.checkpoints, added),
@@ -308,6 +321,8 @@ class Tenure:
                 self.end = self.end or _in_doubt(failure)
             error = self.end or copy.copy(failure)
             assert isinstance(error, errors.HivedMemoryError)
+            if any(isinstance(write.state, Growing) for write in self._queue):
+                self.end = error  # The next version would bring back what has just failed.
             for write in [*self._queue]:
                 write.error = None if write.has_landed else error
                 if write.is_abandoned:

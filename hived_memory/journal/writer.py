@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -9,13 +10,15 @@ from msgspec.structs import replace
 
 from hived_memory import errors
 from hived_memory.clients.runtime import Job
-from hived_memory.journal import erasing, history, records
+from hived_memory.clients.swap import Mismatch
+from hived_memory.journal import copying, erasing, history, records
 from hived_memory.journal import head as heads
 from hived_memory.journal.attempt import Attempt
 from hived_memory.journal.events import Row
 from hived_memory.journal.head import Found
-from hived_memory.journal.records import Head
+from hived_memory.journal.records import Head, StoredEvent
 from hived_memory.journal.site import Site
+from hived_memory.journal.store import Store
 from hived_memory.journal.tenure import Tenure, Write
 from hived_memory.journal.transcript import Transcript
 
@@ -36,6 +39,11 @@ class Writer:
     @property
     def step(self) -> int | None:
         return self._tenure.found.head.step if self._tenure else None
+
+    @property
+    def current(self) -> Tenure | None:
+        """The latest tenure, even if it has ended."""
+        return self._tenure
 
     def tenure(self) -> Tenure:
         """The tenure to write in. Raises if this writer may not write."""
@@ -105,6 +113,33 @@ class Writer:
             return existed
 
         return await self._runtime.finish(lambda: self._between_tenures(delete), self)
+
+    async def replace(self, state: bytes, events: Sequence[StoredEvent]) -> None:
+        """Make this all that the journal has, in one swap. The next `resume()` erases the rest.
+
+        1. The head lists the new generation as one to erase, in case we die while filling it.
+        2. We fill it, and swap in a head that has it and lists the old one instead.
+        """
+        tenure, generation = self.tenure(), secrets.token_hex(8)
+
+        async def swap(found: Found, head: Head) -> Found:
+            outcome = await heads.swap(found.store, found.version, head).run()
+            if isinstance(outcome, Mismatch):
+                winner = heads.winner(found, outcome)
+                if not (winner and generation in (winner.head.generation, *winner.head.erasing)):
+                    await erasing.erase(self.site, found.store.keys._replace(generation=generation))
+                raise await self._lose_to(winner)
+            return found._replace(version=outcome)
+
+        async def job() -> None:
+            found, old = tenure.found, tenure.found.head
+            found = await swap(found, replace(old, erasing=(generation,)))
+            new = Head(old.attempt, old.writer, old.agent, old.run, time=heads.now())
+            new = replace(new, generation=generation, erasing=(found.store.keys.generation,))
+            store = Store.of(self.site, found.store.keys.head_id, new)
+            await swap(found, await copying.begin_with(store, new, state, events))
+
+        await self._between_tenures(job)
 
     async def flush(self, patience: float | None = None) -> None:
         """Ship the outbox, then record that it is empty."""
