@@ -1,10 +1,10 @@
-"""HivedSaver beside LangGraph's SQLite and Postgres savers, on a graph that adds a message a step.
+"""HivedSaver and HivedStore beside LangGraph's own, on a graph that adds a message a step.
 
-Every saver runs with its defaults and `durability="sync"`. Ours talks to the stub in another
-process, which survives a crash but, unlike the other two, does not wait for the disk at a commit.
+Every saver runs with its defaults and `durability="sync"`, and waits for the disk at each commit.
 """
 
 import gc
+import hashlib
 import os
 import random
 import shlex
@@ -15,10 +15,12 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Annotated, Any, NamedTuple, TypeAlias, TypedDict
@@ -31,17 +33,18 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.store.base import BaseStore
+from langgraph.store.sqlite import SqliteStore
 from psycopg import Connection
 
-from hived_memory import Issuer, Run, RunMemory
-from hived_memory.integrations.langgraph import HivedSaver
+from benchmarks.harness import report
+from hived_memory import Grant, Issuer, Run, RunMemory, local
+from hived_memory.integrations.langgraph import HivedSaver, HivedStore
 
 STEPS = 500
 MESSAGE_CHARACTERS = 2048
 ROUNDS = 3
-OURS = "HivedSaver"
-SPEED_TARGETS = {"SQLite": 2.0, "Postgres": 6.0}
-SIZE_TARGETS = {"SQLite": 40.0}
+ITEMS = 500
 
 PROSE = " ".join(" ".join(topics.values()).split())
 CONFIG: RunnableConfig = {"configurable": {"thread_id": "chat"}, "recursion_limit": 100_000}
@@ -95,7 +98,21 @@ def size_of(folder: str) -> int:
 
 
 @contextmanager
-def hived_store() -> Iterator[Store]:
+def saver_for(grant: Grant) -> Iterator[Saver]:
+    with RunMemory(grant) as memory:
+        yield HivedSaver(memory)
+
+
+@contextmanager
+def embedded_store() -> Iterator[Store]:
+    with tempfile.TemporaryDirectory() as folder:
+        grant = local(f"{folder}/data", run="chat")
+        yield (store := Store(lambda: saver_for(grant)))
+        store.size = size_of(folder)
+
+
+@contextmanager
+def grpc_store() -> Iterator[Store]:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "hived_memory", "stub", "--data", f"{folder}/data"]
         command += ["--listen", f"unix:{folder}/socket"]
@@ -110,13 +127,7 @@ def hived_store() -> Iterator[Store]:
                     raise RuntimeError(f"the stub did not start: {shlex.join(command)}")
                 issuer = Issuer(endpoint=f"unix:{folder}/socket", signing_key=key, isolation="run")
                 grant = issuer.grant(Run("bench", "chat", str(uuid.uuid4())))
-
-                @contextmanager
-                def connect() -> Iterator[Saver]:
-                    with RunMemory(grant) as memory:
-                        yield HivedSaver(memory)
-
-                yield (store := Store(connect))
+                yield (store := Store(lambda: saver_for(grant)))
             finally:
                 stub.terminate()
         store.size = size_of(folder)
@@ -219,46 +230,87 @@ def compare(stores: dict[str, NewStore], steps: int, schema: type[Any]) -> dict[
     }
 
 
-def report(title: str, figures: dict[str, Figures], *, has_targets: bool = False) -> None:
-    print(f"\n{title}")
-    rows = [
-        ("run", 1e3, "ms", SPEED_TARGETS if has_targets else {}),
-        ("stored", 1e-6, "MB", SIZE_TARGETS if has_targets else {}),
-        ("cold get_state", 1e3, "ms", {}),
-    ]
-    for column, (what, scale, unit, targets) in enumerate(rows):
-        for name, each in figures.items():
-            ratio = each[column] / figures[OURS][column]
-            verdict = "" if name == OURS else f"{ratio:6.2f}x ours"
-            if target := targets.get(name):
-                verdict += f"; target {target:g}x: {'met' if ratio >= target else 'MISS'}"
-            elif ratio < 1:
-                verdict += "; we lose"
-            print(f"  {what:<16}{name:<12}{each[column] * scale:9.1f} {unit}  {verdict}".rstrip())
-
-
-def report_growth(usual: Figures) -> None:
-    large = measure(hived_store, 10 * STEPS, MessagesState)
-    bare, bare_large = (seconds_to_run(n, MessagesState, None) for n in (STEPS, 10 * STEPS))
-    print(f"\n{OURS} at {10 * STEPS:,} steps, once, against {STEPS}")
-    for what, now, before in zip(("run", "stored", "cold get_state"), large, usual, strict=True):
-        print(f"  {what:<16}{now / before:5.1f}x")
+def compare_savers(postgres_store: NewStore | None) -> None:
+    stores: dict[str, NewStore] = {"embedded": embedded_store, "gRPC": grpc_store}
+    stores |= {"SQLite": sqlite_store} | ({"Postgres": postgres_store} if postgres_store else {})
+    few, usual = (compare(stores, steps, MessagesState) for steps in (STEPS // 10, STEPS))
+    delta = compare(stores, STEPS, DeltaState)
+    for what, figures, ours, theirs, target in (
+        (f"{STEPS} steps", usual, "embedded", "SQLite", 4),
+        (f"{STEPS} steps", usual, "gRPC", "SQLite", 2.5),
+        (f"{STEPS} steps", usual, "gRPC", "Postgres", None),
+        (f"{STEPS // 10} steps", few, "embedded", "SQLite", 1.3),
+        (f"{STEPS // 10} steps", few, "gRPC", "Postgres", 2),
+        ("DeltaChannel", delta, "embedded", "SQLite", 1),
+        ("DeltaChannel", delta, "gRPC", "Postgres", None),
+    ):
+        if theirs in figures:
+            pair = figures[ours].seconds, figures[theirs].seconds
+            report(f"{what}, {ours} against {theirs}", *pair, at_least=target)
+    for what, figures in (
+        (f"{STEPS // 10} steps", few),
+        (f"{STEPS} steps", usual),
+        ("DeltaChannel", delta),
+    ):
+        ours_, theirs_ = figures["embedded"], figures["SQLite"]
+        report(f"cold get_state, {what}", ours_.cold_seconds, theirs_.cold_seconds, at_least=1)
+        report(f"stored, {what}", ours_.size, theirs_.size, unit="MB")
+    large = measure(embedded_store, 10 * STEPS, MessagesState).seconds / usual["embedded"].seconds
+    bare = statistics.median(seconds_to_run(STEPS, MessagesState, None) for _ in range(ROUNDS))
+    bare_large = seconds_to_run(10 * STEPS, MessagesState, None) / bare
+    verdict = "met" if large <= 1.2 * bare_large else "MISS"
     print(
-        f"  With no saver LangGraph takes {bare * 1e3:.0f} ms, then {bare_large / bare:.1f}x that."
+        f"{10 * STEPS:,} steps take {large:.0f}x as long as {STEPS}; with no saver, "
+        f"{bare_large:.0f}x (at most 1.2 times that: {verdict})"
     )
+
+
+def embed(texts: Sequence[str]) -> list[list[float]]:
+    return [[byte / 256 for byte in hashlib.shake_128(text.encode()).digest(256)] for text in texts]
+
+
+def time_store(store: BaseStore, query: str | None) -> dict[str, float]:
+    """The median seconds of each kind of call."""
+
+    def timed(call: Callable[[int], object], count: int) -> float:
+        return statistics.median(timeit.timeit(partial(call, n), number=1) for n in range(count))
+
+    def put(n: int) -> None:
+        store.put(("users", f"{n % 5}"), f"{n}", {"text": PROSE[n * 200 :][:200], "rank": n % 7})
+
+    return {
+        "put": timed(put, ITEMS),
+        "get": timed(lambda n: store.get(("users", f"{n % 5}"), f"{n}"), ITEMS),
+        "search": timed(lambda n: store.search(("users", f"{n % 5}"), query=query), 50),
+        "filter": timed(
+            lambda n: store.search(("users",), query=query, filter={"rank": n % 7}), 50
+        ),
+    }
+
+
+def compare_stores() -> None:
+    vectors: Any = {"dims": 256, "embed": embed, "fields": ["text"]}
+    for what, index, query in (("no index", None, None), ("vectors", vectors, "the for statement")):
+        with tempfile.TemporaryDirectory() as folder:
+            with RunMemory(local(f"{folder}/ours", run="chat")) as memory:
+                ours = time_store(HivedStore(memory, index=index or False), query)
+            with SqliteStore.from_conn_string(f"{folder}/theirs", index=index) as store:
+                store.setup()
+                theirs = time_store(store, query)
+        for call in ours:
+            report(
+                f"store {call}, {what}, embedded against SQLite",
+                ours[call],
+                theirs[call],
+                at_least=1,
+            )
 
 
 def main() -> None:
     print(f"A message of {MESSAGE_CHARACTERS:,} characters a step; medians of {ROUNDS}")
     with postgres_stores() as postgres_store:
-        stores: dict[str, NewStore] = {OURS: hived_store, "SQLite": sqlite_store}
-        if postgres_store:
-            stores["Postgres"] = postgres_store
-        report(f"{STEPS // 10} steps", compare(stores, STEPS // 10, MessagesState))
-        usual = compare(stores, STEPS, MessagesState)
-        report(f"{STEPS} steps", usual, has_targets=True)
-        report(f"{STEPS} steps, DeltaChannel on every side", compare(stores, STEPS, DeltaState))
-    report_growth(usual[OURS])
+        compare_savers(postgres_store)
+    compare_stores()
 
 
 if __name__ == "__main__":

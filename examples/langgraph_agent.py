@@ -55,13 +55,12 @@ def main() -> None:
             RunMemory.from_bootstrap(hive.bootstrap(run)) as first_cell,
             RunMemory.from_bootstrap(hive.bootstrap(run, attempt=2)) as second_cell,
         ):
-            # Without durability="sync", a tool can start before the model's reply is saved.
             first = agent(first_cell)
             question: MessagesState = {"messages": [HumanMessage("Please refund order 1042.")]}
-            first.invoke(question, THREAD, durability="sync")
+            first.invoke(question, THREAD)
             print("Attempt 1 asks:", first.get_state(THREAD).interrupts[0].value)
 
-            result = agent(second_cell).invoke(Command(resume=True), THREAD, durability="sync")
+            result = agent(second_cell).invoke(Command(resume=True), THREAD)
             print("Attempt 2 answers:", result["messages"][-1].text)
 
             try:

@@ -58,9 +58,17 @@ class KVClient(NamedTuple):
         reply = await self.connection.call(rpcs.KV_DELETE, request, repeatable=if_version is None)
         return reply.existed
 
-    async def scan(self, prefix: str, *, values: bool) -> list[kv.KVItem]:
-        """Everything under the prefix, as one snapshot."""
-        request = kv.ScanRequest(namespace=self.namespace, key_prefix=prefix, include_values=values)
+    async def scan(
+        self, prefix: str, *, values: bool, after: str = "", limit: int = 0
+    ) -> list[kv.KVItem]:
+        """Everything under the prefix, or up to a `limit`, as one snapshot."""
+        request = kv.ScanRequest(
+            namespace=self.namespace,
+            key_prefix=prefix,
+            include_values=values,
+            start_after=after,
+            limit=limit,
+        )
         return await self.connection.collect(rpcs.KV_SCAN, request)
 
     def walk(

@@ -4,7 +4,7 @@ import builtins
 import random
 import secrets
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -199,6 +199,28 @@ class KV(Blocking[AsyncKV]):
     put = blocking(AsyncKV.put)
     delete = blocking(AsyncKV.delete)
     update = blocking(AsyncKV.update)
+
+
+async def pages(kv: AsyncKV, prefix: str, *, first: int) -> AsyncGenerator[list[Item], None]:
+    """What `kv.list` returns, for a caller that may stop early. The pages grow from `first`."""
+    scope, after, limit = kv._scope, "", min(first, _KEYS_PER_CALL)
+    while True:
+        page = await kv._client.scan(
+            scope.kv_scan_prefix(prefix), values=True, after=after, limit=limit
+        )
+        named = [(mapping.name_of(each.key, scope.kv_prefix, each.metadata), each) for each in page]
+        yield [_item(key, record) for key, record in named if key.startswith(prefix)]
+        if len(page) < limit:
+            return
+        after, limit = page[-1].key, min(4 * limit, _KEYS_PER_CALL)
+
+
+async def keys(kv: AsyncKV, prefix: str) -> list[str]:
+    """The keys that `kv.list` would return, without fetching their values."""
+    scope = kv._scope
+    records = kv._client.walk(scope.kv_scan_prefix(prefix), values=False)
+    found = [mapping.name_of(each.key, scope.kv_prefix, each.metadata) async for each in records]
+    return [key for key in found if key.startswith(prefix)]
 
 
 def _item(key: str, record: wire.GetResponse | wire.KVItem) -> Item:

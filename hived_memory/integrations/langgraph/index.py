@@ -1,276 +1,205 @@
-"""A Run's LangGraph threads in memory. It does no I/O: each change leaves records to be stored."""
+"""One thread's checkpoints and writes in memory: its latest volume, and any before it. No I/O."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from operator import attrgetter
-from typing import Any, Final, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Final, TypeAlias
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
-    WRITES_IDX_MAP,
-    Checkpoint,
-    CheckpointMetadata,
     CheckpointTuple,
     DeltaChannelHistory,
     PendingWrite,
     writes_sort_key,
 )
-from langgraph.checkpoint.serde.base import SerializerProtocol
 from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
 
-from hived_memory.integrations.langgraph import leaves
-from hived_memory.integrations.langgraph.records import Record, Saved, Write, pack
-from hived_memory.integrations.langgraph.values import Values
+from hived_memory.integrations.langgraph.leaves import Leaves
+from hived_memory.integrations.langgraph.records import (
+    FORMAT_VERSION,
+    Branch,
+    Entry,
+    Record,
+    Ref,
+    Saved,
+    Shape,
+    Title,
+    Write,
+)
+from hived_memory.integrations.langgraph.values import Parts
 
 DELTA_COUNTERS: Final = "counters_since_delta_snapshot"
 
-
-class Address(NamedTuple):
-    thread: str
-    namespace: str
-    checkpoint: str | None
-
-    @classmethod
-    def of(cls, config: RunnableConfig) -> "Address":
-        given = config["configurable"]
-        return cls(
-            str(given["thread_id"]), given.get("checkpoint_ns") or "", given.get("checkpoint_id")
-        )
-
-    def config(self) -> RunnableConfig:
-        return {
-            "configurable": {
-                "thread_id": self.thread,
-                "checkpoint_ns": self.namespace,
-                "checkpoint_id": self.checkpoint,
-            }
-        }
+Place: TypeAlias = tuple[str, str]
+"""A namespace, and a checkpoint's id."""
 
 
-@dataclass
-class Lineage:
-    """The checkpoints of one namespace of one thread. Writes may come before their checkpoint."""
-
-    checkpoints: dict[str, Saved] = field(default_factory=dict)
-    writes: dict[str, dict[tuple[str, int], Write]] = field(default_factory=dict)
-    latest: str = ""
-
-    def find(self, checkpoint: str | None) -> Saved | None:
-        saved = self.checkpoints.get(checkpoint or self.latest)
-        return saved if saved and not saved.is_hidden else None
-
-    def visible(self) -> list[Saved]:
-        return [saved for saved in self.checkpoints.values() if not saved.is_hidden]
-
-    def records(self) -> list[Saved | Write]:
-        writes = [write for each in self.writes.values() for write in each.values()]
-        return [*self.checkpoints.values(), *writes]
-
-    def writes_at(self, checkpoint: str) -> list[Write]:
-        writes = self.writes.get(checkpoint, {}).values()
-        return sorted(writes, key=lambda w: writes_sort_key(w.task_path, w.task, w.index))
-
-    def trail(self, saved: Saved, channel: str) -> Iterator[Saved]:
-        """The ancestors that rebuild a DeltaChannel: back to one that has its value."""
-        for _ in self.checkpoints:  # Bounded, in case parents form a loop.
-            if not (parent := self.checkpoints.get(saved.parent or "")):
-                return
-            yield parent
-            if channel in parent.channels:
-                return
-            saved = parent
-
-
-Doomed: TypeAlias = Callable[[Lineage, Saved], bool]
+class NeedsEarlier(Exception):
+    """The answer may be in a volume that has not been loaded."""
 
 
 class Index:
-    """Every checkpoint and write of the Run."""
+    def __init__(self, thread: str, entries: Sequence[Entry] = ()) -> None:
+        self.title = (entries and entries[0].title) or Title(FORMAT_VERSION, thread)
+        """That of the earliest volume here."""
+        self.parts = Parts()
+        self.told: set[int] = set()
+        self.checkpoints: dict[Place, Saved] = {}
+        self.writes: dict[Place, dict[tuple[str, int], Write]] = {}
+        """They may come before their checkpoint."""
+        self.latest: dict[str, str] = {}
+        for entry in entries:
+            self.parts.update(entry.parts)
+            self.told.update(entry.told)
+        self.add([record for entry in entries for record in entry.records])
 
-    def __init__(self, stored: Iterable[Record] = ()) -> None:
-        self.unstored: list[bytes] = []
-        """The records added since the log last emptied this list."""
-        unstored = self.unstored
-        self._values = Values(lambda part: unstored.append(pack(part)))
-        self._threads: dict[str, dict[str, Lineage]] = {}
-        for record in stored:
-            if isinstance(record, (Saved, Write)):
-                self._index(record)
-            else:
-                self._values.parts.append(record)
-
-    def put(
-        self,
-        serde: SerializerProtocol,
-        parent: Address,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-    ) -> None:
-        # Every channel, not only those with new versions: a change in place moves no version.
-        values = checkpoint["channel_values"]
-        channels = {name: self._values.store(serde, value) for name, value in values.items()}
-        body = leaves.dump(serde, {**checkpoint, "channel_values": {}})
-        leaves.load(serde, described := leaves.dump(serde, metadata))
-        thread, namespace, parent_id = parent
-        self._add(Saved(thread, namespace, checkpoint["id"], parent_id, body, described, channels))
-
-    def put_writes(
-        self,
-        serde: SerializerProtocol,
-        at: Address,
-        writes: Sequence[tuple[str, Any]],
-        task: str,
-        task_path: str,
-    ) -> None:
-        checkpoint = at.checkpoint or ""
-        earlier = self._lineage(at).writes.get(checkpoint, {})
-        added = []
-        for position, (channel, value) in enumerate(writes):
-            # An ordinary write stays as it was first saved; an error or an interrupt is replaced.
-            index = WRITES_IDX_MAP.get(channel, position)
-            if index < 0 or (task, index) not in earlier:
-                ref = self._values.store(serde, value)
-                added.append(
-                    Write(at.thread, at.namespace, checkpoint, task, task_path, index, channel, ref)
-                )
-        self._add(*added)  # All or none, or a task would look finished with half of its writes.
-
-    def copy(self, source: str, target: str) -> None:
-        lineages = self._threads.get(source, {}).values()
-        self._add(
-            *[replace(record, thread=target) for each in lineages for record in each.records()]
-        )
-
-    def get(self, serde: SerializerProtocol, at: Address) -> CheckpointTuple | None:
-        saved = self._lineage(at).find(at.checkpoint)
-        return next(self.open(serde, [saved])) if saved else None
-
-    def select(
-        self, thread: str | None, namespace: str | None, checkpoint: str | None
-    ) -> list[Saved]:
-        """Newest first. None matches all."""
-        threads = self._threads.values() if thread is None else [self._threads.get(thread, {})]
-        found = [
-            saved
-            for lineages in threads
-            for name, lineage in lineages.items()
-            if namespace in (None, name)
-            for saved in lineage.visible()
-            if checkpoint in (None, saved.id)
-        ]
-        return sorted(found, key=attrgetter("id"), reverse=True)
-
-    def open(self, serde: SerializerProtocol, found: Iterable[Saved]) -> Iterator[CheckpointTuple]:
-        """As they are now, though each one's values are loaded only when it is reached."""
-        chosen = [(s, self._threads[s.thread][s.namespace].writes_at(s.id)) for s in found]
-        return (self._tuple(serde, saved, writes) for saved, writes in chosen)
-
-    def _tuple(
-        self, serde: SerializerProtocol, saved: Saved, writes: list[Write]
-    ) -> CheckpointTuple:
-        at = Address(saved.thread, saved.namespace, saved.id)
-        checkpoint = leaves.load(serde, saved.body)
-        for name, ref in saved.channels.items():
-            checkpoint["channel_values"][name] = self._values.load(serde, ref)
-        return CheckpointTuple(
-            at.config(),
-            checkpoint,
-            leaves.load(serde, saved.metadata),
-            at._replace(checkpoint=saved.parent).config() if saved.parent else None,
-            [self._pending(serde, write) for write in writes],
-        )
-
-    def history(self, serde: SerializerProtocol, at: Address, channel: str) -> DeltaChannelHistory:
-        lineage = self._lineage(at)
-        saved = lineage.find(at.checkpoint)
-        trail = list(lineage.trail(saved, channel))[::-1] if saved else []
-        writes = [write for ancestor in trail for write in lineage.writes_at(ancestor.id)]
-        history = DeltaChannelHistory(
-            writes=[self._pending(serde, write) for write in writes if write.channel == channel]
-        )
-        if trail and channel in trail[0].channels:
-            history["seed"] = self._values.load(serde, trail[0].channels[channel])
-        return history
-
-    def without_threads(self, doomed: Collection[str]) -> "Index":
-        if self._threads.keys().isdisjoint(doomed):
-            return self
-        return self._rebuilt(each for each in self._records() if each.thread not in doomed)
-
-    def without_checkpoints(self, serde: SerializerProtocol, is_doomed: Doomed) -> "Index":
-        """Those that a survivor's DeltaChannel is rebuilt from stay, hidden, with their writes."""
-        kept: list[Saved | Write] = []
-        for lineage in self._lineages():
-            survivors = [each for each in lineage.visible() if not is_doomed(lineage, each)]
-            if len(survivors) == len(lineage.visible()):
-                kept += lineage.records()
-                continue
-            staying = {
-                each.id: replace(each, is_hidden=True)
-                for each in self._needed_by(serde, lineage, survivors)
-            } | {each.id: each for each in survivors}
-            gone = lineage.checkpoints.keys() - staying.keys()
-            kept += staying.values()
-            kept += [
-                each for at in lineage.writes if at not in gone for each in lineage.writes_at(at)
-            ]
-        return self if kept == self._records() else self._rebuilt(kept)
-
-    def _needed_by(
-        self, serde: SerializerProtocol, lineage: Lineage, survivors: list[Saved]
-    ) -> Iterator[Saved]:
-        # No one checkpoint says which channels are DeltaChannels, so ask them all.
-        channels: set[str] = set()
-        for saved in lineage.checkpoints.values():
-            channels.update(leaves.load(serde, saved.metadata).get(DELTA_COUNTERS) or ())
-            channels.update(c for c, ref in saved.channels.items() if self._values.is_snapshot(ref))
-        walked: set[tuple[str, str]] = set()
-        for saved in survivors:
-            written = leaves.load(serde, saved.body)["channel_versions"].keys()
-            for channel in (channels & written) - saved.channels.keys():
-                for ancestor in lineage.trail(saved, channel):
-                    if (channel, ancestor.id) in walked:
-                        break
-                    walked.add((channel, ancestor.id))
-                    yield ancestor
-
-    def _rebuilt(self, records: Iterable[Saved | Write]) -> "Index":
-        """A new log of these records, and only the values that they use."""
-        rebuilt = Index()
-        adopt = partial(rebuilt._values.adopt, self._values, adopted={})
+    def add(self, records: Iterable[Record], *, is_earlier: bool = False) -> None:
+        checkpoints, latest = self.checkpoints, self.latest
         for record in records:
             if isinstance(record, Write):
-                rebuilt._add(replace(record, value=adopt(record.value)))
-            else:
-                channels = {name: adopt(ref) for name, ref in record.channels.items()}
-                rebuilt._add(replace(record, channels=channels))
-        return rebuilt
+                writes = self.writes.setdefault((record.namespace, record.checkpoint), {})
+                if (key := (record.task, record.index)) not in writes or (key[1] < 0) != is_earlier:
+                    writes[key] = record
+            elif not (is_earlier and (record.namespace, record.id) in checkpoints):
+                checkpoints[record.namespace, record.id] = record
+                if not record.is_hidden and record.id > latest.get(record.namespace, ""):
+                    latest[record.namespace] = record.id
 
-    def _lineages(self) -> list[Lineage]:
-        return [lineage for lineages in self._threads.values() for lineage in lineages.values()]
+    def add_earlier(self, volume: "Index") -> None:
+        self.parts.update(volume.parts)
+        self.add(volume.records(), is_earlier=True)
+        self.title = volume.title
 
-    def _records(self) -> list[Saved | Write]:
-        return [record for lineage in self._lineages() for record in lineage.records()]
+    def need_all(self) -> None:
+        if self.title.after_step:
+            raise NeedsEarlier
 
-    def _pending(self, serde: SerializerProtocol, write: Write) -> PendingWrite:
-        return write.task, write.channel, self._values.load(serde, write.value)
+    def find(self, namespace: str, id: str | None) -> Saved | None:
+        if not id and digest(namespace) in self.title.namespaces_left:
+            raise NeedsEarlier
+        saved = self._at(namespace, id or self.latest.get(namespace))
+        return saved if saved and not saved.is_hidden else None
 
-    def _lineage(self, at: Address) -> Lineage:
-        return self._threads.get(at.thread, {}).get(at.namespace) or Lineage()
+    def select(self, is_wanted: Callable[[Saved], bool], limit: int | None) -> list[Saved]:
+        """Newest first."""
+        if limit is None:
+            self.need_all()
+        found = [each for each in self.checkpoints.values() if not each.is_hidden]
+        found = sorted(filter(is_wanted, found), key=lambda each: each.id, reverse=True)[:limit]
+        if limit and (len(found) < limit or found[-1].id <= self.title.newest_left):
+            self.need_all()
+        return found
 
-    def _add(self, *records: Saved | Write) -> None:
-        self.unstored += [pack(record) for record in records]
-        for record in records:
-            self._index(record)
+    def opener(self, leaves: Leaves, saved: Saved) -> Callable[[], CheckpointTuple]:
+        """It loads the checkpoint as it is now, whenever it is called."""
+        writes = self._writes_at(saved)
 
-    def _index(self, record: Saved | Write) -> None:
-        lineages = self._threads.setdefault(record.thread, {})
-        if not (lineage := lineages.get(record.namespace)):
-            lineage = lineages[record.namespace] = Lineage()
-        if isinstance(record, Write):
-            lineage.writes.setdefault(record.checkpoint, {})[record.task, record.index] = record
-            return
-        lineage.checkpoints[record.id] = record
-        if not record.is_hidden:
-            lineage.latest = max(lineage.latest, record.id)
+        def config(id: str) -> RunnableConfig:
+            return config_of(self.title.thread, saved.namespace, id)
+
+        def load() -> CheckpointTuple:
+            checkpoint, metadata = leaves.load_each([saved.body, saved.metadata])
+            values = self.parts.load_each(leaves, saved.channels.values())
+            checkpoint["channel_values"] = dict(zip(saved.channels, values, strict=True))
+            parent = config(saved.parent) if saved.parent else None
+            pending = self._pending(leaves, writes)
+            return CheckpointTuple(config(saved.id), checkpoint, metadata, parent, pending)
+
+        return load
+
+    def history(self, leaves: Leaves, saved: Saved | None, channel: str) -> DeltaChannelHistory:
+        trail = list(self._trail(saved, channel, self._at))[::-1] if saved else []
+        writes = [w for each in trail for w in self._writes_at(each, channel)]
+        history = DeltaChannelHistory(writes=self._pending(leaves, writes))
+        if trail and channel in trail[0].channels:
+            history["seed"] = self.parts.load(leaves, trail[0].channels[channel])
+        return history
+
+    def records(self) -> list[Record]:
+        writes = [write for each in self.writes.values() for write in each.values()]
+        return [*self.checkpoints.values(), *writes]
+
+    def without(self, leaves: Leaves, is_doomed: Callable[[Saved], bool]) -> list[Record]:
+        """Those that a survivor's DeltaChannel is rebuilt from stay, hidden, with their writes."""
+        staying = {
+            at: each
+            for at, each in self.checkpoints.items()
+            if not (each.is_hidden or is_doomed(each))
+        }
+        for each in self._needed_by(leaves, list(staying.values())):
+            staying.setdefault((each.namespace, each.id), replace(each, is_hidden=True))
+        return self._with_writes(staying.values())
+
+    def in_use(self, leaves: Leaves, *also: Place) -> list[Record]:
+        """What it takes to go on: the latest checkpoint of each graph that may still be running."""
+        tips = {(name, id) for name, id in self.latest.items() if self._may_be_running(name)}
+        kept = [self.checkpoints[at] for at in tips.union(also) if at in self.checkpoints]
+        return self._with_writes(
+            {id(e): e for e in (*self._needed_by(leaves, kept), *kept)}.values()
+        )
+
+    def _may_be_running(self, namespace: str) -> bool:
+        """Each call of a subgraph has a namespace of its own, with the task's id after a colon."""
+        parent = namespace.rpartition("|")[0]
+        is_newer = self.latest.get(namespace, "~") >= self.latest.get(parent, "")
+        return ":" not in namespace or (is_newer and self._may_be_running(parent))
+
+    def _with_writes(self, kept: Iterable[Saved]) -> list[Record]:
+        staying = {(each.namespace, each.id): each for each in kept}
+        places = [at for at in self.writes if at in staying or at not in self.checkpoints]
+        return [*staying.values(), *[w for at in places for w in self.writes[at].values()]]
+
+    def _needed_by(self, leaves: Leaves, survivors: list[Saved]) -> Iterator[Saved]:
+        # No one checkpoint says which channels are DeltaChannels, so ask them all.
+        everyone = self.checkpoints.values()
+        described = leaves.load_each([saved.metadata for saved in everyone])
+        channels = {name for each in described for name in each.get(DELTA_COUNTERS) or ()}
+        for name, ref in {item for saved in everyone for item in saved.channels.items()}:
+            if isinstance(part := self.parts[ref], Branch) and part.shape is Shape.SNAPSHOT:
+                channels.add(name)
+        walked: set[tuple[str, str, str]] = set()
+        for saved in survivors if channels else ():
+            written = leaves.load(saved.body)["channel_versions"].keys()
+            for channel in (channels & written) - saved.channels.keys():
+                for each in self._trail(saved, channel, lambda *at: self.checkpoints.get(at)):
+                    if (channel, each.namespace, each.id) in walked:
+                        break
+                    walked.add((channel, each.namespace, each.id))
+                    yield each
+
+    def _trail(self, saved: Saved, channel: str, at: Callable[..., Any]) -> Iterator[Saved]:
+        """The ancestors that rebuild a DeltaChannel: back to one that has its value."""
+        for _ in self.checkpoints:  # Bounded, in case parents form a loop.
+            if not (saved := at(saved.namespace, saved.parent)):
+                return
+            yield saved
+            if channel in saved.channels:
+                return
+
+    def _at(self, namespace: str, id: str | None) -> Saved | None:
+        if id and (namespace, id) not in self.checkpoints and id <= self.title.newest_left:
+            raise NeedsEarlier
+        return self.checkpoints.get((namespace, id or ""))
+
+    def _writes_at(self, saved: Saved, channel: str | None = None) -> list[Write]:
+        writes = self.writes.get((saved.namespace, saved.id), {}).values()
+        chosen = [write for write in writes if channel in (None, write.channel)]
+        return sorted(chosen, key=lambda w: writes_sort_key(w.task_path, w.task, w.index))
+
+    def _pending(self, leaves: Leaves, writes: list[Write]) -> list[PendingWrite]:
+        values = self.parts.load_each(leaves, [write.value for write in writes])
+        return [(w.task, w.channel, value) for w, value in zip(writes, values, strict=True)]
+
+
+def refs_in(records: Iterable[Record]) -> list[Ref]:
+    values = (
+        each.channels.values() if isinstance(each, Saved) else [each.value] for each in records
+    )
+    return [ref for refs in values for ref in refs]
+
+
+def digest(text: str) -> int:
+    return xxh3_64_intdigest(text.encode(errors="surrogatepass"))
+
+
+def config_of(thread: str, namespace: str, id: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": id}}

@@ -1,17 +1,17 @@
-"""The saver's stored format: a log of records, whose end is the Run's state."""
+"""The saver's stored format. A thread's state is a volume: a list that each commit adds to."""
 
 from enum import IntEnum
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import msgspec
 
+from hived_memory.codec import growing
 from hived_memory.errors import ConfigError, DataLossError, UsageError
 
-FORMAT_VERSION = 1
-_FORMAT_KEY = "hived-memory/langgraph"
+FORMAT_VERSION = 2
 
 Ref: TypeAlias = int
-"""A value's place among the log's leaves and branches, from 0."""
+"""A part's number, which is the same in every volume that has it."""
 
 
 class _Record(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -20,9 +20,8 @@ class _Record(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
 
 class Leaf(_Record, frozen=True, tag=0):
-    """A value as LangGraph's serializer wrote it."""
-
     encoding: str
+    """Empty for our own codec; otherwise what the serializer called it."""
     data: bytes
 
 
@@ -40,16 +39,16 @@ class Shape(IntEnum):
 
 
 class Branch(_Record, frozen=True, tag=1):
-    """A value made of earlier ones."""
-
     shape: Shape
     parts: tuple[Ref, ...]
+
+
+Part: TypeAlias = Leaf | Branch
 
 
 class Saved(_Record, frozen=True, tag=2):
     """A checkpoint. It replaces an earlier one with its id."""
 
-    thread: str
     namespace: str
     id: str
     parent: str | None
@@ -62,9 +61,8 @@ class Saved(_Record, frozen=True, tag=2):
 
 
 class Write(_Record, frozen=True, tag=3):
-    """A task's write. It replaces an earlier one with its checkpoint, task and index."""
+    """A task's write. The first with an index counts; with a negative one, the last."""
 
-    thread: str
     namespace: str
     checkpoint: str
     task: str
@@ -74,56 +72,60 @@ class Write(_Record, frozen=True, tag=3):
     value: Ref
 
 
-Record: TypeAlias = Leaf | Branch | Saved | Write
+Record: TypeAlias = Saved | Write
+
+
+class Title(msgspec.Struct, frozen=True, gc=False):
+    """What a volume says of itself, and of what only earlier volumes hold."""
+
+    format: int
+    thread: str
+    next_ref: Ref = 0
+    after_step: int = 0
+    """Where the volume before it ended."""
+    newest_left: str = ""
+    """The highest id among the checkpoints that were left behind."""
+    namespaces_left: frozenset[int] = frozenset()
+    """The digest of each namespace whose latest checkpoint was."""
+
+
+class Entry(_Record, frozen=True):
+    """What one commit adds."""
+
+    title: Title | None
+    """In a volume's first entry."""
+    parts: dict[Ref, Part]
+    records: list[Record]
+    told: list[int]
+    """A digest for each message that has gone to the transcript."""
+
 
 pack = msgspec.msgpack.Encoder().encode
-_unpack = msgspec.msgpack.Decoder(list[Record]).decode
+_unpack = msgspec.msgpack.Decoder(Entry).decode
 
 
-class Manifest(msgspec.Struct, frozen=True):
-    """The Run's state. The log is the bytes of its pages, then its tail."""
-
-    pages: list[tuple[str, int]] = []
-    """The name and XXH3 digest of each."""
-    count: int = 0
-    """Of the records in the whole log."""
-    tail: bytes = b""
-
-    def to_state(self) -> dict[str, Any]:
-        return {
-            _FORMAT_KEY: FORMAT_VERSION,
-            "pages": list(map(list, self.pages)),
-            "count": self.count,
-            "tail": self.tail,
-        }
-
-    @classmethod
-    def from_state(cls, state: object) -> "Manifest":
-        if not isinstance(state, dict) or _FORMAT_KEY not in state:
-            raise UsageError(
-                "this Run's state was not written by HivedSaver, which would overwrite it; "
-                "give the graph a Run of its own, and keep other data in memory.kv"
-            )
-        if state[_FORMAT_KEY] != FORMAT_VERSION:
-            raise ConfigError(
-                f"this Run's threads are in format {state[_FORMAT_KEY]!r:.20}, and this version "
-                f"reads format {FORMAT_VERSION}; upgrade hived-memory"
-            )
+def open_volume(state: bytes) -> list[Entry]:
+    if not state.startswith(growing.MARK):
+        raise UsageError("the thread's journal was not written by HivedSaver; use another thread")
+    try:
+        items = growing.items(state)
         try:
-            return msgspec.convert(state, cls)
+            entries = list(map(_unpack, items))
         except msgspec.ValidationError:
-            raise damaged("the list of pages") from None
+            check_version(msgspec.msgpack.decode(items[0])[0]["format"], FORMAT_VERSION)
+            raise
+        check_version(entries[0].title.format, FORMAT_VERSION)  # type: ignore[union-attr]
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise damaged("a record") from None
+    return entries
 
-    def records(self, pages: list[bytes]) -> list[Record]:
-        try:
-            array_header = b"\xdd" + self.count.to_bytes(4)
-            return _unpack(b"".join([array_header, *pages, self.tail]))
-        except (msgspec.DecodeError, UnicodeDecodeError, OverflowError):
-            raise damaged("a record") from None
+
+def check_version(found: object, expected: int) -> None:
+    if found != expected:
+        raise ConfigError(f"the thread is in format {found!r:.20}; upgrade hived-memory to read it")
 
 
 def damaged(what: str) -> DataLossError:
     return DataLossError(
-        f"{what} of this Run's LangGraph threads is damaged or missing; "
-        "restore mindD's storage from a backup"
+        f"{what} of a LangGraph thread is damaged or missing; restore mindD's storage from a backup"
     )

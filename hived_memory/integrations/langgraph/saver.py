@@ -1,9 +1,13 @@
 """LangGraph's checkpointer interface. Each method is written once, and offered in both styles."""
 
+import builtins
 import functools
+import inspect
+import time
+from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
-from itertools import islice
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from hashlib import sha256
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -19,156 +23,90 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from hived_memory.clients.runtime import Runtime, Tasks, Threads
+from hived_memory import mapping
+from hived_memory.drone.bridge import bridge_to, open_journal
 from hived_memory.drone.memory import AsyncRunMemory, RunMemory
+from hived_memory.drone.scopes import AsyncSharedMemory, SharedMemory
 from hived_memory.errors import InvalidInputError
-from hived_memory.integrations.langgraph import leaves
-from hived_memory.integrations.langgraph.index import DELTA_COUNTERS, Address, Index, Lineage
-from hived_memory.integrations.langgraph.log import Log
-from hived_memory.integrations.langgraph.records import Saved
+from hived_memory.integrations.langgraph import callers, records
+from hived_memory.integrations.langgraph.declared import Declared
+from hived_memory.integrations.langgraph.draft import Draft
+from hived_memory.integrations.langgraph.format1 import Inheritance
+from hived_memory.integrations.langgraph.index import DELTA_COUNTERS, Index, config_of
+from hived_memory.integrations.langgraph.leaves import Leaves
+from hived_memory.integrations.langgraph.records import Leaf, Record, Saved
+from hived_memory.integrations.langgraph.thread import Thread, Turn
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_Method: TypeAlias = Callable[Concatenate["HivedSaver", P], Coroutine[Any, Any, T]]
 
+_LONGEST_ID = 900
+_TURN = "__pregel_hived_turn"  # LangGraph keeps keys with this prefix out of what it streams.
 # LangGraph saves a step's last writes in the background and its checkpoint just after. Holding
 # the writes back this long lets both go in one commit.
 _LINGER = 0.002
+_THREADS_KEPT = 64
+_IDLE_SECONDS = 5.0
 
 
-def _blocking(
-    method: Callable[Concatenate["HivedSaver", P], Coroutine[Any, Any, T]],
-) -> Callable[Concatenate["HivedSaver", P], T]:
+def _twins(
+    method: _Method[P, T],
+) -> tuple[Callable[Concatenate["HivedSaver", P], T], _Method[P, T]]:
     @functools.wraps(method)
-    def call(self: "HivedSaver", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def blocking(self: "HivedSaver", /, *args: P.args, **kwargs: P.kwargs) -> T:
         return self._runtime.block_on(lambda: method(self, *args, **kwargs))
 
-    return call
-
-
-def _awaitable(
-    method: Callable[Concatenate["HivedSaver", P], Coroutine[Any, Any, T]],
-) -> Callable[Concatenate["HivedSaver", P], Coroutine[Any, Any, T]]:
     @functools.wraps(method)
-    async def call(self: "HivedSaver", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def awaitable(self: "HivedSaver", /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._runtime.wait_for(lambda: method(self, *args, **kwargs))
 
-    return call
+    return blocking, awaitable
 
 
-class HivedSaver(BaseCheckpointSaver[int]):
-    """Keeps a graph's threads in a Run, which it takes over at its first use.
+class HivedSaver(BaseCheckpointSaver[Any]):
+    """Keeps each of a graph's threads in a journal, of the Run or of a shared scope.
 
-    By default it saves and loads only the types on LangGraph's allow-list; `serde` can add yours.
+    With a `serde`, values go through that in place of our codec. Each new message also goes to its
+    thread's transcript, unless `transcript` is false or the `serde` may be one that encrypts.
     """
 
     def __init__(
-        self, memory: RunMemory | AsyncRunMemory, *, serde: SerializerProtocol | None = None
+        self,
+        memory: RunMemory | AsyncRunMemory | SharedMemory | AsyncSharedMemory,
+        serde: SerializerProtocol | None = None,
+        *,
+        transcript: bool = True,
     ) -> None:
         super().__init__(serde=serde or JsonPlusSerializer(allowed_msgpack_modules=None))
-        self._runtime: Runtime
-        if isinstance(memory, RunMemory):
-            self._runtime = Threads()
-            self._log = Log(memory._core, self._runtime)
-        elif isinstance(memory, AsyncRunMemory):
-            self._runtime = Tasks()
-            self._log = Log(memory, self._runtime)
-        else:
-            raise InvalidInputError("expected a RunMemory or an AsyncRunMemory")
+        self._memory: AsyncRunMemory | AsyncSharedMemory
+        self._memory, self._runtime = bridge_to(memory)
+        own = open_journal(self._memory)
+        self._attempt, self._declared = own.writer.attempt, Declared(own.classes.listed)
+        self._inheritance = Inheritance(self._memory)
+        self._uses_serde = serde is not None
+        self._tells = transcript and type(self.serde) is JsonPlusSerializer
+        self._threads: dict[str, Thread] = {}
+        self._awake: OrderedDict[str, Thread] = OrderedDict()
         self._delta_channels: set[str] = set()
 
-    async def _resume(self) -> None:
-        """Take the Run over now and load what is saved. After a failure, this is the way on."""
-        await self._log.resume()
+    def __bool__(self) -> bool:
+        callers.prefer_sync((frame := inspect.currentframe()) and frame.f_back)
+        return True
 
-    async def _get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await self._log.read(lambda index: index.get(self.serde, Address.of(config)))
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        """A thread that was copied from one of LangGraph's savers counts in text."""
+        if isinstance(current, str):
+            return f"{int(current.partition('.')[0]) + 1:032}.0"
+        return (current or 0) + 1
 
-    async def _get_delta_channel_history(
-        self, *, config: RunnableConfig, channels: Sequence[str]
-    ) -> Mapping[str, DeltaChannelHistory]:
-        at = Address.of(config)
-        return await self._log.read(
-            lambda index: {channel: index.history(self.serde, at, channel) for channel in channels}
-        )
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        caller = self._note_caller()
+        return self._runtime.block_on(lambda: self._get_tuple(config, caller))
 
-    async def _put(
-        self,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
-    ) -> RunnableConfig:
-        parent, described = Address.of(config), get_checkpoint_metadata(config, metadata)
-        self._delta_channels.update(metadata.get(DELTA_COUNTERS) or ())
-        await self._log.write(lambda index: index.put(self.serde, parent, checkpoint, described))
-        return parent._replace(checkpoint=checkpoint["id"]).config()
-
-    async def _put_writes(
-        self,
-        config: RunnableConfig,
-        writes: Sequence[tuple[str, Any]],
-        task_id: str,
-        task_path: str = "",
-    ) -> None:
-        at = Address.of(config)
-        # LangGraph holds the checkpoint back until a DeltaChannel's writes are saved.
-        is_awaited = any(channel in self._delta_channels for channel, _ in writes)
-        await self._log.write(
-            lambda index: index.put_writes(self.serde, at, writes, task_id, task_path),
-            linger=0 if is_awaited else _LINGER,
-        )
-
-    async def _copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        source, target = str(source_thread_id), str(target_thread_id)
-        await self._log.write(lambda index: index.copy(source, target))
-
-    async def _delete_thread(self, thread_id: str) -> None:
-        await self._prune([thread_id], strategy="delete")
-
-    async def _delete_for_runs(self, run_ids: Sequence[str]) -> None:
-        runs = _names(run_ids, "run_ids")
-
-        def is_doomed(_: Lineage, saved: Saved) -> bool:
-            run = leaves.load(self.serde, saved.metadata).get("run_id")
-            return run is not None and str(run) in runs
-
-        await self._log.write(lambda index: index.without_checkpoints(self.serde, is_doomed))
-
-    async def _prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
-        threads = _names(thread_ids, "thread_ids")
-
-        def is_doomed(lineage: Lineage, saved: Saved) -> bool:
-            return saved.thread in threads and saved.id != lineage.latest
-
-        if strategy == "keep_latest":
-            await self._log.write(lambda index: index.without_checkpoints(self.serde, is_doomed))
-        elif strategy == "delete":
-            await self._log.write(lambda index: index.without_threads(threads))
-        else:
-            raise InvalidInputError(f"strategy is 'keep_latest' or 'delete', not {strategy!r:.40}")
-
-    async def _list(
-        self,
-        config: RunnableConfig | None,
-        filter: dict[str, Any] | None,
-        before: RunnableConfig | None,
-        limit: int | None,
-    ) -> Iterator[CheckpointTuple]:
-        given = (config or {}).get("configurable", {})
-        thread = str(given["thread_id"]) if "thread_id" in given else None
-        end = get_checkpoint_id(before) if before else None
-
-        def is_wanted(saved: Saved) -> bool:
-            if end and saved.id >= end:
-                return False
-            metadata = leaves.load(self.serde, saved.metadata) if filter else {}
-            return all(metadata.get(key) == value for key, value in (filter or {}).items())
-
-        def query(index: Index) -> Iterator[CheckpointTuple]:
-            found = index.select(thread, given.get("checkpoint_ns"), given.get("checkpoint_id"))
-            return index.open(self.serde, islice((e for e in found if is_wanted(e)), limit))
-
-        return await self._log.read(query)
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        caller = self._note_caller()
+        return await self._runtime.wait_for(lambda: self._get_tuple(config, caller))
 
     def list(
         self,
@@ -178,7 +116,9 @@ class HivedSaver(BaseCheckpointSaver[int]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        yield from self._runtime.block_on(lambda: self._list(config, filter, before, limit))
+        self._note_caller()
+        for load in self._runtime.block_on(lambda: self._list(config, filter, before, limit)):
+            yield load()
 
     async def alist(
         self,
@@ -188,19 +128,234 @@ class HivedSaver(BaseCheckpointSaver[int]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
-        for each in await self._runtime.wait_for(lambda: self._list(config, filter, before, limit)):
-            yield each
+        self._note_caller()
+        for load in await self._runtime.wait_for(lambda: self._list(config, filter, before, limit)):
+            yield load()
 
-    resume, aresume = _blocking(_resume), _awaitable(_resume)
-    get_tuple, aget_tuple = _blocking(_get_tuple), _awaitable(_get_tuple)
-    get_delta_channel_history = _blocking(_get_delta_channel_history)
-    aget_delta_channel_history = _awaitable(_get_delta_channel_history)
-    put, aput = _blocking(_put), _awaitable(_put)
-    put_writes, aput_writes = _blocking(_put_writes), _awaitable(_put_writes)
-    copy_thread, acopy_thread = _blocking(_copy_thread), _awaitable(_copy_thread)
-    delete_thread, adelete_thread = _blocking(_delete_thread), _awaitable(_delete_thread)
-    delete_for_runs, adelete_for_runs = _blocking(_delete_for_runs), _awaitable(_delete_for_runs)
-    prune, aprune = _blocking(_prune), _awaitable(_prune)
+    @property
+    def _leaves(self) -> Leaves:
+        return Leaves(self._declared, self.serde, self._uses_serde)
+
+    def _note_caller(self) -> callers.Caller | None:
+        if caller := callers.find(inspect.currentframe()):
+            self._declared.note(caller.graph)
+        return caller
+
+    async def _thread(self, given: object) -> Thread:
+        self._runtime.check()
+        id = str(given)
+        if not (thread := self._threads.get(id)):
+            name = (
+                id if len(id) <= _LONGEST_ID else id[:_LONGEST_ID] + sha256(id.encode()).hexdigest()
+            )
+            journal = open_journal(self._memory, mapping.LANGGRAPH_JOURNALS + name)
+            thread = self._threads.setdefault(
+                id, Thread(id, journal, self._inheritance, tells=self._tells)
+            )
+        if self._awake.pop(id, None) is None and len(self._awake) >= _THREADS_KEPT:
+            for oldest in builtins.list(self._awake.values())[:2]:
+                if time.monotonic() - oldest.used_at > _IDLE_SECONDS:
+                    self._awake.pop(oldest.id, None)
+                    await oldest.rest()
+        self._awake[id], thread.used_at = thread, time.monotonic()
+        return thread
+
+    async def _locate(self, config: RunnableConfig) -> tuple[Thread, str, str | None, Turn | None]:
+        given = config["configurable"]
+        thread, turn = await self._thread(given["thread_id"]), given.get(_TURN)
+        turn = turn if isinstance(turn, Turn) and turn.thread is thread else None
+        return thread, given.get("checkpoint_ns") or "", given.get("checkpoint_id"), turn
+
+    async def _all_threads(self) -> builtins.list[Thread]:
+        ids = set(await self._inheritance.threads())
+        for name in await self._memory.journal_names(mapping.LANGGRAPH_JOURNALS):
+            id = name.removeprefix(mapping.LANGGRAPH_JOURNALS)
+            if len(id) > _LONGEST_ID:
+                stored = await open_journal(self._memory, name).reader.load(
+                    None, records.open_volume
+                )
+                id = Index(id, stored.state).title.thread
+            ids.add(id)
+        return [await self._thread(id) for id in ids]
+
+    async def _resume(self) -> None:
+        """Take the Run over now, and not only at the first write."""
+        open_journal(self._memory).context.check_granted_writing()
+        await self._attempt.confirm()
+
+    async def _get_tuple(
+        self, config: RunnableConfig, caller: callers.Caller | None
+    ) -> CheckpointTuple | None:
+        thread, namespace, id, turn = await self._locate(config)
+        leaves = self._leaves
+        if caller and caller.loop:
+            if not namespace:
+                turn = await thread.begin(leaves)
+                config["configurable"][_TURN] = caller.configurable[_TURN] = turn
+            if turn:
+                turn.loops[namespace] = caller.loop
+
+        def query(index: Index) -> Callable[[], CheckpointTuple] | None:
+            return index.opener(leaves, saved) if (saved := index.find(namespace, id)) else None
+
+        load = await thread.read(query, is_fresh=bool(turn))
+        return load() if load else None
+
+    async def _list(
+        self,
+        config: RunnableConfig | None,
+        filter: dict[str, Any] | None,
+        before: RunnableConfig | None,
+        limit: int | None,
+    ) -> builtins.list[Callable[[], CheckpointTuple]]:
+        given, leaves = (config or {}).get("configurable", {}), self._leaves
+        namespace, id = given.get("checkpoint_ns"), given.get("checkpoint_id")
+        end = get_checkpoint_id(before) if before else None
+
+        @functools.cache
+        def matches(metadata: Leaf) -> bool:
+            found = leaves.load(metadata)
+            return all(found.get(key) == value for key, value in (filter or {}).items())
+
+        def is_wanted(saved: Saved) -> bool:
+            is_there = namespace in (None, saved.namespace) and id in (None, saved.id)
+            return (
+                is_there
+                and not (end and saved.id >= end)
+                and (not filter or matches(saved.metadata))
+            )
+
+        def query(index: Index) -> builtins.list[tuple[str, Callable[[], CheckpointTuple]]]:
+            return [
+                (each.id, index.opener(leaves, each)) for each in index.select(is_wanted, limit)
+            ]
+
+        threads = (
+            [await self._thread(given["thread_id"])]
+            if "thread_id" in given
+            else await self._all_threads()
+        )
+        found = [each for thread in threads for each in await thread.read(query)]
+        return [load for _, load in sorted(found, key=lambda each: each[0], reverse=True)[:limit]]
+
+    async def _get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        thread, namespace, id, _ = await self._locate(config)
+        self._delta_channels.update(channels)
+
+        def query(index: Index) -> dict[str, DeltaChannelHistory]:
+            saved = index.find(namespace, id)
+            return {channel: index.history(self._leaves, saved, channel) for channel in channels}
+
+        # The ancestors of a checkpoint that has just been read stay as they are.
+        return await thread.read(query, is_fresh=bool(id) and thread.has(namespace, id))
+
+    async def _put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        thread, namespace, parent, turn = await self._locate(config)
+        leaves, described = self._leaves, get_checkpoint_metadata(config, metadata)
+        self._delta_channels.update(metadata.get(DELTA_COUNTERS) or ())
+
+        def change(draft: Draft) -> float:
+            draft.put(leaves, (namespace, parent), checkpoint, described)
+            return 0
+
+        await thread.write(leaves, change, turn)
+        return config_of(thread.id, namespace, checkpoint["id"])
+
+    async def _put_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        thread, namespace, id, turn = await self._locate(config)
+        leaves = self._leaves
+
+        def change(draft: Draft) -> float | None:
+            draft.put_writes(leaves, (namespace, id or ""), writes, task_id, task_path)
+            reached = turn and callers.checkpoint_of(turn.loops.get(namespace))
+            if reached and reached != id and not thread.has(namespace, reached):
+                return None
+            # LangGraph holds the checkpoint back until a DeltaChannel's writes are saved.
+            is_awaited = any(channel in self._delta_channels for channel, _ in writes)
+            return _LINGER if turn and not is_awaited else 0
+
+        await thread.write(leaves, change, turn)
+
+    async def _copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        def everything(index: Index) -> tuple[Index, builtins.list[Record]]:
+            index.need_all()
+            return index, index.records()
+
+        source, stored = await (await self._thread(source_thread_id)).read(everything)
+        if stored:
+            target, leaves = await self._thread(target_thread_id), self._leaves
+
+            def change(draft: Draft) -> float:
+                draft.adopt(leaves, source, stored)
+                return 0
+
+            await target.write(leaves, change, None)
+
+    async def _delete_thread(self, thread_id: str) -> None:
+        await self._prune([thread_id], strategy="delete")
+
+    async def _delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        runs = _names(run_ids, "run_ids")
+
+        def is_doomed(_: Index, saved: Saved) -> bool:
+            run = self._leaves.load(saved.metadata).get("run_id")
+            return run is not None and str(run) in runs
+
+        def has_any(index: Index) -> bool:
+            return bool(index.select(functools.partial(is_doomed, index), None))
+
+        threads = (
+            [each for each in await self._all_threads() if await each.read(has_any)] if runs else []
+        )
+        for thread in threads:
+            await thread.drop(self._leaves, is_doomed)
+        await self._leave_format_1(threads)
+
+    async def _prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        if strategy not in ("keep_latest", "delete"):
+            raise InvalidInputError(f"strategy is 'keep_latest' or 'delete', not {strategy!r:.40}")
+        threads = [await self._thread(id) for id in _names(thread_ids, "thread_ids")]
+        for thread in threads:
+            if strategy == "delete":
+                await thread.delete()
+            elif await thread.read(lambda index: bool(index.checkpoints)):
+                await thread.drop(
+                    self._leaves, lambda it, saved: saved.id != it.latest[saved.namespace]
+                )
+        await self._leave_format_1(threads)
+
+    async def _leave_format_1(self, doomed: builtins.list[Thread]) -> None:
+        """Its threads share one log, so to erase any of them, all of them have to move."""
+        inherited = await self._inheritance.threads()
+        if any(thread.id in inherited for thread in doomed):
+            for id in await self._inheritance.threads():
+                await (await self._thread(id)).move_in(self._leaves)
+        elif inherited or not doomed:
+            return
+        await self._inheritance.erase()
+
+    resume, aresume = _twins(_resume)
+    get_delta_channel_history, aget_delta_channel_history = _twins(_get_delta_channel_history)
+    put, aput = _twins(_put)
+    put_writes, aput_writes = _twins(_put_writes)
+    copy_thread, acopy_thread = _twins(_copy_thread)
+    delete_thread, adelete_thread = _twins(_delete_thread)
+    delete_for_runs, adelete_for_runs = _twins(_delete_for_runs)
+    prune, aprune = _twins(_prune)
 
 
 def _names(ids: Sequence[str], what: str) -> set[str]:

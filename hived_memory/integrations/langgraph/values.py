@@ -1,46 +1,32 @@
 """Channel values as trees whose parts are each stored once, however many checkpoints hold them."""
 
 import copy
-import secrets
-from collections.abc import Callable, Hashable
-from functools import cached_property
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from itertools import chain
 from typing import Any
 
 from langchain_core.messages import BaseMessage
-from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
+from langgraph.types import Send
 from xxhash import xxh3_128_digest
 
-from hived_memory.codec.packing import pack_plain
-from hived_memory.integrations.langgraph import leaves
+from hived_memory.errors import InvalidInputError
+from hived_memory.integrations.langgraph.leaves import Leaves
 from hived_memory.integrations.langgraph.likeness import Likeness
-from hived_memory.integrations.langgraph.records import Branch, Leaf, Ref, Shape
+from hived_memory.integrations.langgraph.records import Branch, Leaf, Part, Ref, Shape
 
 _FAN_OUT = 32
 _LARGEST_WHOLE = 1024
 _SMALLEST_ITEM = 64
 _DEEPEST_SPLIT = 12
-_SEND = ("langgraph.types", "Send")
 
 
-class Values:
-    """`on_new` hears of each part that is added, in the order of their refs."""
-
-    def __init__(self, on_new: Callable[[Leaf | Branch], None]) -> None:
-        self.parts: list[Leaf | Branch] = []
-        self._on_new = on_new
-        self._messages: dict[Hashable, tuple[Likeness, Ref]] = {}
-        self._message_slices: dict[Hashable, tuple[Likeness, Ref]] = {}
-        self._plain: dict[bytes, Ref] = {}
-        self._seed = secrets.randbits(64)
-
-    def load(self, serde: SerializerProtocol, ref: Ref) -> Any:
+class Parts(dict[Ref, Part]):
+    def load(self, leaves: Leaves, ref: Ref) -> Any:
         """A fresh copy, which shares nothing with any other."""
-        part = self.parts[ref]
-        if isinstance(part, Leaf):
-            return leaves.load(serde, part)
-        loaded = [self.load(serde, each) for each in part.parts]
+        if isinstance(part := self[ref], Leaf):
+            return leaves.load(part)
+        loaded = self.load_each(leaves, part.parts)
         match part.shape:
             case Shape.LIST:
                 return loaded
@@ -54,113 +40,144 @@ class Values:
                 send, send.arg = loaded
                 return send
 
-    def store(self, serde: SerializerProtocol, value: Any, depth: int = 0) -> Ref:
-        if isinstance(value, BaseMessage):
-            return self._store_message(serde, value)[1]
-        if (packed := pack_plain(value)) is None:
-            return self._split(serde, value, depth)
-        digest = xxh3_128_digest(packed, self._seed)
-        if (ref := self._plain.get(digest)) is not None:
-            return ref
-        has_small_items = type(value) is list and len(packed) < _SMALLEST_ITEM * len(value)
-        if len(packed) <= _LARGEST_WHOLE or (has_small_items and len(value) <= _FAN_OUT):
-            ref = self._add(leaves.dump(serde, value))
-        elif has_small_items:
-            ref = self._join([self.store(serde, each, depth) for each in _slices(value)])
-        else:
-            ref = self._split(serde, value, depth)
-        self._plain[digest] = ref
+    def load_each(self, leaves: Leaves, refs: Collection[Ref]) -> list[Any]:
+        parts: list[Any] = [self[ref] for ref in refs]
+        if Branch in map(type, parts):
+            return [self.load(leaves, ref) for ref in refs]
+        return leaves.load_each(parts)
+
+    def under(self, refs: Iterable[Ref]) -> dict[Ref, Part]:
+        """All that these values are made of, each part after its own."""
+        found: dict[Ref, Part] = {}
+        pending = list(refs)
+        while pending:
+            if (ref := pending.pop()) not in found:
+                found[ref] = part = self[ref]
+                pending += part.parts if isinstance(part, Branch) else ()
+        return dict(sorted(found.items()))
+
+
+class Values:
+    """Adds to the `parts` of one volume."""
+
+    def __init__(self, parts: Parts, next_ref: Ref) -> None:
+        self.next_ref = max(next_ref, max(parts, default=-1) + 1)
+        self.unstored: dict[Ref, Part] = {}
+        self._parts = parts
+        self._refs = {part: ref for ref, part in parts.items()}
+        self._by_digest: dict[bytes, Ref] = {}
+        """Spares splitting a value again, and a serializer that encrypts would never repeat."""
+        self._slices: dict[Hashable, Likeness] = {}
+
+    def store(self, leaves: Leaves, channels: Sequence[tuple[str, Any]]) -> list[Ref]:
+        try:
+            return self._store_each(leaves, [value for _, value in channels], 0)
+        except InvalidInputError:
+            for name, value in channels:  # The same error, with the path from its channel.
+                leaves.dump(
+                    value.value if type(value) is _DeltaSnapshot else value,
+                    what=f"state[{name!r:.80}]",
+                )
+            raise
+
+    def adopt(self, parts: dict[Ref, Part]) -> dict[Ref, Ref]:
+        """Copy another thread's parts, and return their refs here."""
+        refs: dict[Ref, Ref] = {}
+        for ref, part in parts.items():
+            if isinstance(part, Branch):
+                part = Branch(part.shape, tuple([refs[each] for each in part.parts]))
+            refs[ref] = self._add(part)
+        return refs
+
+    def _store_each(self, leaves: Leaves, values: list[Any], depth: int) -> list[Ref]:
+        is_split = [depth < _DEEPEST_SPLIT and _is_split_unseen(each) for each in values]
+        whole = [value for value, split in zip(values, is_split, strict=True) if not split]
+        encodings = iter(leaves.encode_each(whole) if whole else ())
+        return [
+            self._split(leaves, value, depth + 1)
+            if split
+            else self._store(leaves, value, next(encodings), depth)
+            for value, split in zip(values, is_split, strict=True)
+        ]
+
+    def _store(self, leaves: Leaves, value: Any, encoded: bytes | None, depth: int) -> Ref:
+        digest = xxh3_128_digest(encoded) if encoded else b""
+        if not digest or (ref := self._by_digest.get(digest)) is None:
+            is_worthwhile = type(value) in (list, dict) and bool(value) and depth < _DEEPEST_SPLIT
+            if is_worthwhile and encoded:
+                items = min(len(value), _FAN_OUT) if type(value) is list else len(value)
+                is_worthwhile = len(encoded) > max(_LARGEST_WHOLE, _SMALLEST_ITEM * items)
+            if is_worthwhile:
+                ref = self._split(leaves, value, depth + 1)
+            else:
+                ref = self._add(leaves.dump(value, encoded))
+            self._by_digest[digest] = ref
         return ref
 
-    def adopt(self, source: "Values", ref: Ref, adopted: dict[Ref, Ref]) -> Ref:
-        """Copy a value from `source`. `adopted` remembers what has been copied."""
-        if ref not in adopted:
-            part = source.parts[ref]
-            if isinstance(part, Branch):
-                parts = [self.adopt(source, each, adopted) for each in part.parts]
-                part = Branch(part.shape, tuple(parts))
-            adopted[ref] = self._add(part)
-        return adopted[ref]
-
-    def is_snapshot(self, ref: Ref) -> bool:
-        part = self.parts[ref]
-        return isinstance(part, Branch) and part.shape is Shape.SNAPSHOT
-
-    def _split(self, serde: SerializerProtocol, value: Any, depth: int) -> Ref:
-        kind, depth = type(value), depth + 1
-        if depth > _DEEPEST_SPLIT:
-            return self._store_whole(serde, value)
-        if kind is list and value:
-            return self._join([self._store_slice(serde, each, depth) for each in _slices(value)])
-        if kind is dict and all(type(key) is str for key in value):
-            shape, parts = Shape.DICT, [list(value), list(value.values())]
-        elif kind is _DeltaSnapshot:
-            shape, parts = Shape.SNAPSHOT, [value.value]
-        elif (kind.__module__, kind.__name__) == _SEND:  # Its argument is often the whole state.
+    def _split(self, leaves: Leaves, value: Any, depth: int) -> Ref:
+        if type(value) is list:
+            slices = _slices(value.copy())
+            if is_message(type(value[0])):
+                return self._join([self._store_messages(leaves, each, depth) for each in slices])
+            if len(slices) > 1:
+                return self._join(self._store_each(leaves, slices, depth))
+            shape, parts = Shape.LIST, slices[0]
+        elif type(value) is dict:
+            shape, parts = Shape.DICT, [list(value := value.copy()), list(value.values())]
+        elif type(value) is Send:  # Its argument is often the whole state.
             empty = copy.copy(value)
             empty.arg = None
-            refs = self._store_whole(serde, empty), self.store(serde, value.arg, depth)
-            return self._add(Branch(Shape.SEND, refs))
+            refs = self._add(leaves.dump(empty)), *self._store_each(leaves, [value.arg], depth)
+            return self._branch(Shape.SEND, refs)
         else:
-            return self._store_whole(serde, value)
-        return self._add(Branch(shape, tuple([self.store(serde, each, depth) for each in parts])))
+            shape, parts = Shape.SNAPSHOT, [value.value]
+        return self._branch(shape, self._store_each(leaves, parts, depth))
 
-    def _store_slice(self, serde: SerializerProtocol, items: list[Any], depth: int) -> Ref:
+    def _store_messages(self, leaves: Leaves, items: list[Any], depth: int) -> Ref:
         """Each checkpoint brings every message again, so they are compared a slice at a time."""
-        hint = _hint(items[0]) if isinstance(items[0], BaseMessage) else None
-        if (known := self._message_slices.get(hint)) and known[0].matches(items):
-            return known[1]
-        stored = [
-            self._store_message(serde, item)
-            if isinstance(item, BaseMessage)
-            else (None, self.store(serde, item, depth))
-            for item in items
-        ]
-        ref = self._add(Branch(Shape.LIST, tuple([ref for _, ref in stored])))
-        if len(singles := [likeness for likeness, _ in stored if likeness]) == _FAN_OUT:
-            self._message_slices[hint] = Likeness.joined(singles), ref
-        return ref
-
-    def _store_message(
-        self, serde: SerializerProtocol, message: BaseMessage
-    ) -> tuple[Likeness | None, Ref]:
-        if (known := self._messages.get(hint := _hint(message))) and known[0].matches([message]):
-            return known
-        likeness = Likeness.of(message)  # First, so that a change made meanwhile shows next time.
-        ref = self._store_whole(serde, message)
-        if likeness:
-            self._messages[hint] = likeness, ref
-        return likeness, ref
-
-    def _store_whole(self, serde: SerializerProtocol, value: object) -> Ref:
-        leaf = leaves.dump(serde, value)
-        if leaf not in self._refs:
-            leaves.load(serde, leaf)  # Refuses now what a later attempt could not load.
-        return self._add(leaf)
+        hint = getattr(items[0], "id", None) or str(getattr(items[0], "content", ""))
+        if not (known := self._slices.pop(hint, None)) or not known.starts(items):
+            known = Likeness()
+        refs = known.refs
+        if new := items[len(refs) :]:
+            # First, so that a change made meanwhile shows next time.
+            is_known = all(map(is_message, map(type, new))) and known.extend(new)
+            refs += self._store_each(leaves, new, depth)
+            known.whole = self._branch(Shape.LIST, refs)
+            if not is_known:
+                return known.whole
+        self._slices[hint] = known
+        return known.whole
 
     def _join(self, lists: list[Ref]) -> Ref:
         """A long list is a tree, so that appending to it adds one short branch per level."""
         while len(lists) > 1:
-            lists = [self._add(Branch(Shape.JOINED, tuple(each))) for each in _slices(lists)]
+            lists = [self._branch(Shape.JOINED, each) for each in _slices(lists)]
         return lists[0]
 
-    def _add(self, part: Leaf | Branch) -> Ref:
+    def _branch(self, shape: Shape, refs: Iterable[Ref]) -> Ref:
+        return self._add(Branch(shape, tuple(refs)))
+
+    def _add(self, part: Part) -> Ref:
         if (ref := self._refs.get(part)) is None:
-            self._on_new(part)
-            ref = self._refs[part] = len(self.parts)
-            self.parts.append(part)
+            ref, self.next_ref = self.next_ref, self.next_ref + 1
+            self._parts[ref] = self.unstored[ref] = part
+            self._refs[part] = ref
         return ref
 
-    @cached_property
-    def _refs(self) -> dict[Leaf | Branch, Ref]:
-        """Made at the first write, which spares a process that only reads."""
-        return {part: ref for ref, part in enumerate(self.parts)}
+
+def is_message(kind: type) -> bool:
+    return BaseMessage in kind.__mro__  # Several times quicker than pydantic's issubclass.
+
+
+def _is_split_unseen(value: Any, reach: int = 3) -> bool:
+    """Whether it leads to messages, which would take long to encode only to find them known."""
+    if (kind := type(value)) is list:
+        return bool(value) and (is_message(type(value[0])) or type(value[0]) is Send)
+    if kind is dict and reach and len(value) <= _FAN_OUT:
+        return any(_is_split_unseen(each, reach - 1) for each in value.copy().values())
+    return kind is Send or kind is _DeltaSnapshot
 
 
 def _slices(items: list[Any]) -> list[list[Any]]:
     return [items[start : start + _FAN_OUT] for start in range(0, len(items), _FAN_OUT)]
-
-
-def _hint(message: BaseMessage) -> Hashable:
-    """Only where to look for a likeness, which then decides."""
-    return message.id or hash(str(message.content))

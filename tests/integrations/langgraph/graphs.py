@@ -8,19 +8,32 @@ import time
 from pathlib import Path
 from typing import Annotated, TypedDict
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.channels.delta import DeltaChannel
+from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.types import Send
 
 from hived_memory import Grant, RunMemory
 from hived_memory.integrations.langgraph import HivedSaver
 from tests.support import prose
 
 THREAD = {"configurable": {"thread_id": "chat"}, "recursion_limit": 10_000}
+GOLDEN_VALUES = {
+    "messages": [HumanMessage("Hello", id="1"), AIMessage("Hi", id="2")],
+    "numbers": list(range(600)),
+    "tasks": [Send("work", {"messages": [HumanMessage("Hello", id="1")]})],
+    "delta": _DeltaSnapshot(["a"]),
+}
 
 
 def thread(name):
     return {"configurable": {"thread_id": name}}
+
+
+def put(saver, config=THREAD, **values):
+    return saver.put(config, empty_checkpoint() | {"channel_values": values}, {"step": 1}, {})
 
 
 class Notes(TypedDict):
@@ -88,4 +101,4 @@ def job(saver, ledger, *, dies):
 if __name__ == "__main__":
     with RunMemory(Grant(sys.argv[1], sys.stdin.read())) as memory:
         doomed = job(HivedSaver(memory), Path(sys.argv[2]), dies=True)
-        doomed.invoke({"notes": []}, THREAD, durability="sync")
+        doomed.invoke({"notes": []}, THREAD)

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import uuid
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -75,14 +76,13 @@ def test_an_interrupt_in_a_subgraph_is_resumed_by_the_next_attempt(next_saver):
     assert ran == ["before"]
 
 
-def test_parallel_branches_are_all_saved_and_share_commits(next_memory):
+def test_parallel_branches_are_all_saved(next_memory):
     def build(memory):
         builder = StateGraph(Notes).add_node("work", lambda number: {"notes": [number]})
         builder.add_conditional_edges(START, lambda _: [Send("work", n) for n in range(100)])
         return builder.compile(HivedSaver(memory))
 
-    build(memory := next_memory()).invoke({"notes": []}, THREAD, durability="sync")
-    assert memory.checkpoints.load().step < 100
+    build(next_memory()).invoke({"notes": []}, THREAD)
 
     last, before, _ = build(next_memory()).get_state_history(THREAD)
     assert (
@@ -116,6 +116,35 @@ def test_a_killed_graph_resumes_without_repeating_a_finished_node(hive, run, nex
     assert sorted(ledger.read_text().split()) == ["plan", "quick", "report", "slow", "slow"]
 
 
+def test_by_default_a_node_starts_only_once_the_one_before_is_saved(next_memory, style):
+    memory = next_memory()
+
+    def look(_):
+        return {"notes": [notes(chain(HivedSaver(memory), a=note("")))]}
+
+    graph = chain(HivedSaver(memory), a=note("a"), b=look, inner=chain(False, c=lambda _: None))
+    given = {"notes": []}, (config := thread("chat"))
+    result = graph.invoke(*given) if style == "sync" else asyncio.run(graph.ainvoke(*given))
+    assert result["notes"][:2] == ["a", ["a"]]
+    assert config == thread("chat")
+
+
+def test_the_users_choice_of_durability_stands(next_saver):
+    (graph := chain(next_saver(), a=note("a"))).invoke({"notes": []}, THREAD, durability="exit")
+    assert len(story(graph)) == 1
+
+
+def test_a_thread_copied_from_a_saver_that_counts_in_text_goes_on(next_saver):
+    (old := fork(InMemorySaver(), a=note("a"), b=ask)).invoke({"notes": []}, THREAD)
+    saver = next_saver()
+    for each in old.checkpointer.list(THREAD):
+        saver.put(each.parent_config or THREAD, each.checkpoint, each.metadata, {})
+        for task, writes in groupby(each.pending_writes, key=lambda write: write[0]):
+            saver.put_writes(each.config, [write[1:] for write in writes], task)
+    result = fork(next_saver(), a=note("again"), b=ask).invoke(Command(resume="b"), THREAD)
+    assert result["notes"] == ["first", "a", "b", "last"]
+
+
 def test_a_blocking_handle_serves_async_calls(next_saver):
     asyncio.run(fork(next_saver(), a=note("a"), b=ask).ainvoke({"notes": []}, THREAD))
     result = fork(next_saver(), a=note("again"), b=ask).invoke(Command(resume="b"), THREAD)
@@ -143,6 +172,8 @@ def test_threads_whose_ids_look_alike_stay_apart(next_saver):
     for number, name in enumerate(names):
         graph.invoke({"notes": [number]}, thread(name))
     graph.checkpointer.delete_thread("a")
+    listed = {each.config["configurable"]["thread_id"] for each in next_saver().list(None)}
+    assert listed == set(map(str, names[1:]))
 
     graph = chain(next_saver(), a=note("a"))
     assert [notes(graph, thread(name)) for name in names] == [

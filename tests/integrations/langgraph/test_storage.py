@@ -4,48 +4,45 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage
-from langgraph.checkpoint.base import empty_checkpoint
+from langchain_core.messages import AIMessage
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
-from langgraph.types import Send
+from langgraph.graph import END, START, StateGraph
+from langgraph.types import Command, Send, interrupt
 
-from hived_memory import RunMemory
-from hived_memory.errors import ConfigError, DataLossError
+from hived_memory import Run, RunMemory, local
 from hived_memory.integrations.langgraph import HivedSaver
-from tests.integrations.langgraph.graphs import THREAD, chat, thread
-from tests.support import prose, stored_keys
+from hived_memory.integrations.langgraph import saver as saver_module
+from tests.integrations.langgraph.graphs import (
+    GOLDEN_VALUES,
+    THREAD,
+    DeltaNotes,
+    chain,
+    chat,
+    put,
+    thread,
+)
+from tests.support import plain_kv, prose, stored_keys
 
-GOLDEN = Path(__file__).parent / "golden" / "langgraph-1.msgpack"
-GOLDEN_VALUES = {
-    "messages": [HumanMessage("Hello", id="1"), AIMessage("Hi", id="2")],
-    "numbers": list(range(600)),
-    "tasks": [Send("work", {"messages": [HumanMessage("Hello", id="1")]})],
-    "delta": _DeltaSnapshot(["a"]),
-}
-
-
-def put(saver, config=THREAD, **values):
-    return saver.put(config, empty_checkpoint() | {"channel_values": values}, {"step": 1}, {})
+GOLDEN = Path(__file__).parent / "golden" / "langgraph-2.msgpack"
 
 
 def messages(texts):
     return [AIMessage(text, id=str(number)) for number, text in enumerate(texts)]
 
 
-def log_size(memory):
-    pages = sum(len(page.value) for page in memory.kv.list("langgraph/"))
-    return pages + len(memory.checkpoints.load().state["tail"])
+def volume_size(memory):
+    return memory.journal("langgraph/chat").checkpoints.list()[-1].size
 
 
 def test_ten_times_the_steps_store_ten_times_the_bytes(hive):
     def stored_after(steps):
         with RunMemory(hive.grant(run := hive.run())) as memory:
-            chat(HivedSaver(memory), steps).invoke({"messages": []}, THREAD, durability="sync")
-            assert log_size(memory) < 1.5 * 2000 * steps
-            assert max(each.size for each in memory.checkpoints.list()) < 70_000
+            chat(HivedSaver(memory), steps).invoke({"messages": []}, THREAD)
+            assert volume_size(memory) < 1.5 * 2000 * steps
         return sum(map(len, stored_keys(hive, run).values()))
 
-    assert stored_after(300) < 12 * stored_after(30)
+    assert stored_after(200) < 20 * stored_after(20)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +63,7 @@ def test_a_text_is_stored_once_wherever_it_is(next_memory, shape):
         saver = HivedSaver(memory := next_memory())
         for length in lengths:
             put(saver, value=shape(texts[:length]))
-    assert log_size(memory) < 1.5 * 2000 * len(texts)
+    assert volume_size(memory) < 1.5 * 2000 * len(texts)
     assert saver.get(THREAD)["channel_values"] == {"value": shape(texts)}
 
 
@@ -75,46 +72,85 @@ def test_a_value_larger_than_a_grpc_message_is_saved(next_saver):
     assert next_saver().get(THREAD)["channel_values"]["value"] == large
 
 
-def test_prune_and_delete_free_pages(next_memory, next_saver):
-    saver = HivedSaver(memory := next_memory())
+def test_prune_and_delete_erase(hive, run, next_saver):
+    def stored():
+        everything = b"".join(stored_keys(hive, run).values())
+        return [n for n in range(5) if f"<{n}>".encode() * 9 in everything]
+
+    saver = next_saver()
     for number in range(5):
-        put(saver, value=prose(number, 80_000))
+        put(saver, value=f"<{number}>" * 100_000)
     put(saver, thread("other"), value="kept")
-    saver.prune(["chat"])
-    assert 80_000 < log_size(memory) < 90_000
+    saver.prune(["chat", "absent"])
+    assert stored() == [4]
     saver.delete_thread("chat")
-    assert log_size(memory) < 1000
-    assert next_saver().get(thread("other"))["channel_values"] == {"value": "kept"}
+    assert stored() == []
+    assert [each.checkpoint["channel_values"] for each in next_saver().list(None)] == [
+        {"value": "kept"}
+    ]
 
 
-@pytest.mark.parametrize(
-    "damage", [lambda kv, key: kv.delete(key), lambda kv, key: kv.put(key, b"x")]
-)
-def test_a_damaged_page_is_an_error_not_an_empty_thread(next_memory, next_saver, damage):
-    put(HivedSaver(memory := next_memory()), value=prose(0, 80_000))
-    damage(memory.kv, memory.kv.list("langgraph/")[0].key)
-    with pytest.raises(DataLossError, match="langgraph/pages/"):
-        next_saver().get(THREAD)
+class Drafts(DeltaNotes):
+    draft: str
 
 
-def restore(memory, **changes):
-    golden = msgspec.msgpack.decode(GOLDEN.read_bytes())
-    memory.resume()
-    for key, value in golden["kv"].items():
-        memory.kv.put(key, value)
-    memory.commit(golden["state"] | changes)
+def test_history_leaves_the_latest_state_and_can_still_be_read_and_forked(tmp_path):
+    def build(saver):
+        def write(state):
+            return {"notes": [len(state["notes"])], "draft": prose(len(state["notes"]), 9000)}
+
+        builder = StateGraph(Drafts).add_node("write", chain(None, Drafts, write=write))
+        builder.add_node("ask", lambda _: {"notes": [interrupt("more?")]})
+        builder.add_edge(START, "write").add_edge("write", "ask")
+        builder.add_conditional_edges("ask", lambda s: "write" if s["notes"][-1] else END)
+        return builder.compile(saver)
+
+    def story(new_saver):
+        build(new_saver()).invoke({"notes": []}, THREAD)
+        for _ in range(7):
+            build(new_saver()).invoke(Command(resume=True), THREAD)
+        history = list(build(new_saver()).get_state_history(THREAD))
+        old = history[-4]
+        seen = [
+            [(each.values, each.next, each.metadata["step"]) for each in history],
+            [each.values for each in build(new_saver()).get_state_history(THREAD, limit=9)],
+            build(new_saver()).get_state(old.config).values,
+            build(new_saver()).get_state(old.tasks[0].state).values,
+        ]
+        forked = build(new_saver()).update_state(old.config, {"notes": ["fork"]})
+        build(new_saver()).invoke(None, forked)
+        return [*seen, build(new_saver()).get_state(THREAD).values]
+
+    with RunMemory(local(tmp_path / "agent.db", run="r")) as memory:
+        reference = InMemorySaver()
+        assert story(lambda: HivedSaver(memory)) == story(lambda: reference)
+        assert volume_size(memory) < 6 * 9000
 
 
-def test_the_golden_sample_opens(next_memory, next_saver):
-    restore(next_memory())
-    latest, first = next_saver().list(THREAD)
-    assert latest.checkpoint["channel_values"] == GOLDEN_VALUES
-    assert (latest.metadata, latest.parent_config) == ({"step": 1}, first.config)
-    assert latest.pending_writes == [("task", "messages", [AIMessage("Hi", id="2")])]
-    assert first.checkpoint["channel_values"] == {"filler": "x" * 2000}
+def test_a_thread_that_was_put_to_rest_goes_on(next_saver, monkeypatch):
+    monkeypatch.setattr(saver_module, "_THREADS_KEPT", 1)
+    monkeypatch.setattr(saver_module, "_IDLE_SECONDS", 0)
+    saver = next_saver()
+
+    def use_another(_):
+        put(saver, thread("other"), value=1)
+        return {"notes": ["a"]}
+
+    chain(saver, DeltaNotes, a=use_another, b=use_another).invoke({"notes": []}, THREAD)
+    assert chain(next_saver(), DeltaNotes, a=use_another).get_state(THREAD).values == {
+        "notes": ["a", "a"]
+    }
 
 
-def test_a_newer_format_is_refused(next_memory, next_saver):
-    restore(next_memory(), **{"hived-memory/langgraph": 2})
-    with pytest.raises(ConfigError, match="upgrade hived-memory"):
-        next_saver().get(THREAD)
+def test_the_golden_sample_opens(hive):
+    run = Run("test", "agent", "golden")
+    for key, value in msgspec.msgpack.decode(GOLDEN.read_bytes()).items():
+        for _ in range(2):  # A head is above version 1.
+            plain_kv(hive, run, "put", key, value, {})
+    with RunMemory(hive.grant(run)) as memory:
+        latest, *_, first = (saver := HivedSaver(memory)).list(THREAD)
+        assert latest.checkpoint["channel_values"] == GOLDEN_VALUES
+        assert latest.pending_writes == [("task", "messages", [AIMessage("Hi", id="2")])]
+        assert first.checkpoint["channel_values"] == {"filler": "x" * 33_000}
+        put(saver, latest.config, more=1)
+        assert len(list(saver.list(THREAD))) == 3

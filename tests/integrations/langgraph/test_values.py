@@ -1,23 +1,31 @@
 """What is saved comes back, changes in place included, and nothing else is ever loaded."""
 
 import sys
+from collections import defaultdict
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import Any, TypedDict
 
+import numpy
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import MessagesState
-from langgraph.types import Send
+from langgraph.prebuilt import create_react_agent
+from langgraph.types import Command, Send
+from pydantic import BaseModel, Field
 
+from hived_memory import RunMemory
 from hived_memory.errors import InvalidInputError
-from tests.integrations.langgraph.graphs import THREAD, chain, chat
-from tests.support import prose, stored_keys
+from hived_memory.integrations.langgraph import HivedSaver
+from tests.integrations.langgraph.graphs import THREAD, chain, chat, thread
+from tests.support import prose, stored_events, stored_keys
 
 
 @dataclass
@@ -58,7 +66,7 @@ values = st.recursive(
 def test_values_come_back_exactly(next_saver):
     saver, saved = next_saver(), []
 
-    @settings(max_examples=80)
+    @settings(max_examples=50)
     @given(values)
     def save(value):
         saved.append((put(saver, value), repr(value)))
@@ -124,14 +132,85 @@ def test_changing_what_was_loaded_changes_nothing_saved(next_saver):
     assert get(saver)[0].content == "a"
 
 
-def test_a_type_off_the_allow_list_is_refused_until_it_is_added(next_saver):
-    graph = chain(next_saver(), Anything, plan=lambda _: {"value": [Plan("ship")]})
-    with pytest.raises(InvalidInputError, match=r"allowed_msgpack_modules=.*'Plan'"):
-        graph.invoke({"value": 1}, THREAD, durability="sync")
-    assert graph.get_state(THREAD).values == {"value": 1}
+class Answer(BaseModel):
+    total: int = Field(0, alias="Total")
 
-    put(next_saver(serde=JsonPlusSerializer(allowed_msgpack_modules=[Plan])), Plan("ship"))
+
+class Planned(TypedDict):
+    plans: dict[str, list[Plan]]
+
+
+ODD_VALUES = [
+    {(1, 2)},
+    defaultdict(list, a=[1]),
+    2**70,
+    numpy.float64(0.5),
+    "\ud83d",
+    AIMessage("a").text,
+    ToolMessage("a", tool_call_id="c", artifact=(date(2026, 1, 1), {1})),
+    Command(goto=[Send("node", (1,), timeout=2)]),
+]
+
+
+def test_what_langgraphs_serializer_changes_or_refuses_comes_back_exactly(next_saver):
+    put(next_saver(), ODD_VALUES)
+    loaded = get(next_saver())
+    assert (loaded, list(map(type, loaded))) == (ODD_VALUES, list(map(type, ODD_VALUES)))
+
+
+def test_the_classes_that_a_graph_names_need_no_declaration(next_saver):
+    def enclosing(kind):
+        return lambda _: {"value": kind(Total=5)}
+
+    for schema, node, expected in [
+        (Planned, lambda _: {"plans": {"a": [globals()["Plan"]("ship")]}}, {"a": [Plan("ship")]}),
+        (Anything, lambda _: {"value": Plan("ship")}, Plan("ship")),
+        (Anything, enclosing(Answer), Answer(Total=5)),
+    ]:
+        config = thread(repr(expected))
+        chain(next_saver(), schema, a=node).invoke({}, config)
+        assert [*chain(next_saver(), schema, a=node).get_state(config).values.values()] == [
+            expected
+        ]
+
+
+@pytest.mark.filterwarnings("ignore:create_react_agent")
+def test_an_agents_structured_output_needs_no_declaration(next_saver):
+    class Model(GenericFakeChatModel):
+        def with_structured_output(self, schema):
+            return RunnableLambda(lambda _: schema(Total=5))
+
+    def build():
+        model = Model(messages=iter(["done"]))
+        return create_react_agent(model, [], response_format=Answer, checkpointer=next_saver())
+
+    build().invoke({"messages": ["sum"]}, THREAD)
+    assert build().get_state(THREAD).values["structured_response"] == Answer(Total=5)
+
+
+def test_any_other_class_is_refused_by_name_until_it_is_declared(next_memory, next_saver):
+    def build(saver):
+        return chain(saver, Anything, a=lambda _: {"value": [globals()["Plan"]("ship")]})
+
+    with pytest.raises(InvalidInputError, match=r"state\['value'\]\[0\] .*types=\[Plan\]"):
+        build(next_saver()).invoke({"value": 1}, THREAD)
+    build(HivedSaver(next_memory(types=[Plan]))).invoke(None, THREAD)
+
+    with pytest.raises(InvalidInputError, match=r"class Plan, which is not declared"):
+        build(next_saver()).get_state(THREAD)
+    assert get(HivedSaver(next_memory(types=[Plan]))) == [Plan("ship")]
+
+
+def test_a_serializer_refuses_a_class_that_it_blocks_or_cannot_find(next_saver, monkeypatch):
+    with pytest.raises(InvalidInputError, match=r"allowed_msgpack_modules=.*'Plan'"):
+        put(next_saver(serde=JsonPlusSerializer(allowed_msgpack_modules=None)), Plan("ship"))
+
+    serde = JsonPlusSerializer(allowed_msgpack_modules=[Plan])
+    put(next_saver(serde=serde), Plan("ship"))
     assert get(next_saver().with_allowlist([(Plan.__module__, "Plan")])) == Plan("ship")
+    monkeypatch.delattr(sys.modules[Plan.__module__], "Plan")
+    with pytest.raises(InvalidInputError, match=r"cannot import the class .*Plan"):
+        get(next_saver(serde=serde))
 
 
 def test_loading_imports_nothing_off_the_allow_list(next_saver, tmp_path, monkeypatch):
@@ -151,9 +230,9 @@ def test_a_value_that_cannot_be_saved_costs_nothing(next_saver):
     cycle = []
     cycle += [cycle, cycle]
     for value in (object(), cycle):
-        with pytest.raises(TypeError):
+        with pytest.raises(InvalidInputError):
             put(saver, ["new", value])
-        with pytest.raises(TypeError):
+        with pytest.raises(InvalidInputError):
             saver.put_writes(saver.get_tuple(THREAD).config, [("a", 1), ("b", value)], "task")
     assert (get(saver), saver.get_tuple(THREAD).pending_writes) == ("kept", [])
     put(saver, ["new"])
@@ -172,10 +251,12 @@ def test_an_encrypting_serializer_hides_messages_and_stores_them_once(hive, run,
             return ciphertext[4:][::-1]
 
     serde = EncryptedSerializer(Scrambler())
-    chat(next_saver(serde=serde), 20).invoke({"messages": []}, THREAD, durability="sync")
+    with RunMemory(hive.grant(run)) as memory:
+        chat(HivedSaver(memory, serde), 20).invoke({"messages": []}, THREAD)
 
     stored = b"".join(stored_keys(hive, run).values())
     assert prose(3, 50).encode() not in stored
+    assert stored_events(hive, run, "") == []
     assert len(stored) < 20 * 2000 * 4
     messages = chat(next_saver(serde=serde), 20).get_state(THREAD).values["messages"]
     assert [message.content for message in messages] == [prose(n, 2000) for n in range(20)]

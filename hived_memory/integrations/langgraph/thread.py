@@ -1,0 +1,257 @@
+"""One LangGraph thread on one named journal.
+
+The journal's state is a volume, to which each commit adds an entry. Once most of it is history,
+the next commit starts a new volume with only what is still in use. So opening a thread costs what
+its latest checkpoint holds, and its history is the journal's.
+"""
+
+import copy
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+from hived_memory import errors
+from hived_memory.clients.runtime import Job
+from hived_memory.drone.appending import Appender
+from hived_memory.drone.opened import OpenJournal
+from hived_memory.integrations.langgraph import records
+from hived_memory.integrations.langgraph.draft import Draft
+from hived_memory.integrations.langgraph.format1 import Inheritance
+from hived_memory.integrations.langgraph.index import Index, NeedsEarlier, digest, refs_in
+from hived_memory.integrations.langgraph.leaves import Leaves
+from hived_memory.integrations.langgraph.records import Entry, Record, Saved, Title
+
+T = TypeVar("T")
+
+_SMALLEST_FULL_VOLUME = 32 * 1024
+
+
+@dataclass(repr=False)
+class Turn:
+    """One invocation of a graph. It may write as long as nobody else has moved the thread on."""
+
+    thread: "Thread"
+    tip: str | None
+    loops: WeakValueDictionary[str, Any] = field(default_factory=WeakValueDictionary)
+    """What runs the graph and each subgraph, by namespace."""
+    draft: Draft | None = None
+
+    def can_write(self, draft: Draft) -> bool:
+        has_lost_writes = self.draft and self.draft is not draft and self.draft.has_records
+        return self.tip == draft.index.latest.get("") and not has_lost_writes
+
+    def __deepcopy__(self, _: object) -> "Turn":  # It travels in configs, which get copied.
+        return self
+
+
+class Thread:
+    def __init__(
+        self, id: str, journal: OpenJournal, inheritance: Inheritance, *, tells: bool
+    ) -> None:
+        self.id = id
+        self.used_at = 0.0
+        self._journal = Appender(journal)
+        self._inheritance = inheritance
+        self._tells = tells
+        self._lock = journal.context.connection.runtime.mutex()
+        self._index: Index | None = None
+        self._draft: Draft | None = None
+        """Set while the index is that of the journal's writer, and no change is half made."""
+        self._weigh_at = 0
+
+    async def read(self, query: Callable[[Index], T], *, is_fresh: bool = False) -> T:
+        """It takes nothing over. Unless what we have `is_fresh`, it asks the server for news."""
+
+        async def answer() -> T:
+            tenure = self._journal.tenure
+            await self._journal.settle()
+            if not (is_fresh and self._index and not (tenure and tenure.end)):
+                await self._refresh()
+            return await self._answer(query)
+
+        return await self._holding(answer)
+
+    async def begin(self, leaves: Leaves) -> Turn:
+        """Take the thread over, for a graph that is about to run."""
+
+        async def begin() -> Turn:
+            return Turn(self, (await self._take(leaves)).index.latest.get(""))
+
+        return await self._holding(begin)
+
+    async def write(
+        self, leaves: Leaves, change: Callable[[Draft], float | None], turn: Turn | None
+    ) -> None:
+        """`change` says how long the commit may wait for company; None if that is sure to come."""
+
+        async def queue() -> Callable[[], Awaitable[None]] | None:
+            tenure, draft = self._journal.tenure, self._draft
+            if turn and tenure and tenure.end:
+                raise (
+                    errors.ConflictError("")
+                    if self._journal.is_superseded
+                    else copy.copy(tenure.end)
+                )
+            if not (draft and tenure and not tenure.end):
+                draft = await self._take(leaves)
+            if turn and not turn.can_write(draft):
+                raise errors.ConflictError("")
+            try:
+                linger = change(draft)
+            except Exception:
+                if draft.has_records:  # This was the company that they waited for.
+                    await self._commit(leaves, draft)(0)
+                raise
+            finish = None if linger is None else partial(self._commit(leaves, draft), linger)
+            if turn:
+                turn.tip, turn.draft = draft.index.latest.get(""), draft
+            return finish
+
+        with self._journal.journal:
+            try:
+                if finish := await self._lock.holding(queue):
+                    await finish()
+            except errors.ConflictError:
+                raise errors.ConflictError(
+                    f"somebody else has written to the thread {self.id!r:.80} during this call, "
+                    "which stops here; run one call at a time on a thread"
+                ) from None
+
+    async def drop(self, leaves: Leaves, is_doomed: Callable[[Index, Saved], bool]) -> None:
+        """Erase some checkpoints, by writing all the others as the journal's only step."""
+
+        async def drop() -> None:
+            index = (await self._take(leaves)).index
+            await self._answer(Index.need_all)
+            kept = index.without(leaves, lambda saved: is_doomed(index, saved))
+            if set(map(id, kept)) != set(map(id, index.records())):
+                (draft := Draft(Index(self.id), tells=self._tells)).adopt(leaves, index, kept)
+                entry, events = draft.finish()
+                await self._journal.replace(_titled(draft.index.title, entry), events)
+                await self._take(leaves)
+
+        await self._holding(drop)
+
+    async def move_in(self, leaves: Leaves) -> None:
+        """Copy the thread from format 1, unless that has been done."""
+
+        async def move_in() -> None:
+            await self._refresh()
+            if self._journal.is_unused:
+                await self._take(leaves)
+
+        await self._holding(move_in)
+
+    async def delete(self) -> None:
+        async def delete() -> None:
+            self._journal.journal.context.check_writable()
+            if self.id in await self._inheritance.threads():
+                await self._journal.take(is_known=False)  # Only a head can say that it is deleted.
+            await self._journal.journal.writer.delete()
+
+        await self._holding(delete)
+        await self.rest()
+
+    async def rest(self) -> None:
+        """Give back the memory. The next call loads the thread again."""
+
+        async def rest() -> None:
+            self._index = self._draft = None
+            await self._journal.release()
+
+        await self._holding(rest)
+
+    def has(self, namespace: str, id: str | None) -> bool:
+        return bool((index := self._index) and (namespace, id) in index.checkpoints)
+
+    async def _holding(self, job: Job[T]) -> T:
+        with self._journal.journal:
+            return await self._lock.holding(job)
+
+    async def _refresh(self) -> None:
+        index, draft, self._index, self._draft = self._index, self._draft, None, None
+        state = await self._journal.read(
+            is_known=bool(index and (draft or not self._journal.is_unused))
+        )
+        if state is None:
+            self._index, self._draft = index, draft
+        elif self._journal.is_unused:
+            self._index = (await self._inheritance.threads()).get(self.id) or Index(self.id)
+        else:
+            self._index = self._open(state)
+
+    async def _take(self, leaves: Leaves) -> Draft:
+        draft, self._index, self._draft = self._draft, None, None
+        state = await self._journal.take(is_known=draft is not None)
+        if state is not None or not draft:
+            draft, self._weigh_at = Draft(self._open(state or b""), tells=self._tells), 0
+            if self._journal.is_unused and (
+                old := (await self._inheritance.threads()).get(self.id)
+            ):
+                draft.adopt(leaves, old, old.records())
+                await self._commit(leaves, draft)(0)
+                assert self._draft
+                return self._draft
+        self._index, self._draft = draft.index, draft
+        return draft
+
+    def _open(self, state: bytes) -> Index:
+        return Index(self.id, records.open_volume(state) if state else ())
+
+    async def _answer(self, query: Callable[[Index], T]) -> T:
+        assert self._index
+        with suppress(NeedsEarlier):
+            return query(self._index)
+        async with aclosing(self._journal.earlier(self._index.title.after_step)) as volumes:
+            async for volume in volumes:
+                self._index.add_earlier(self._open(volume))
+                with suppress(NeedsEarlier):
+                    return query(self._index)
+        raise records.damaged("the history")
+
+    def _commit(self, leaves: Leaves, draft: Draft) -> Callable[[float], Awaitable[None]]:
+        self._index = self._draft = None
+        entry, events = draft.finish()
+        journal, index = self._journal, draft.index
+        if not journal.size:
+            packed, is_first = _titled(index.title, entry), True
+        elif journal.size > max(self._weigh_at, _SMALLEST_FULL_VOLUME):
+            first = self._next_volume(leaves, draft, entry.records)
+            packed = records.pack(first)
+            self._weigh_at = max(journal.size * 3 // 2, 2 * len(packed))
+            if is_first := journal.size + len(records.pack(entry)) > 2 * len(packed):
+                self._weigh_at = len(packed) * 3 // 2
+                draft = Draft(Index(self.id, [first]), tells=self._tells)
+            else:
+                packed = records.pack(entry)
+        else:
+            packed, is_first = records.pack(entry), False
+        finish = journal.append(packed, events, restart=is_first)
+        self._index, self._draft = draft.index, draft
+        return finish
+
+    def _next_volume(self, leaves: Leaves, draft: Draft, new: list[Record]) -> Entry:
+        index, tenure = draft.index, self._journal.tenure
+        assert tenure
+        places = [(e.namespace, e.id if isinstance(e, Saved) else e.checkpoint) for e in new]
+        kept = index.in_use(leaves, *places)
+        left = index.checkpoints.keys() - {
+            (e.namespace, e.id) for e in kept if isinstance(e, Saved)
+        }
+        gone = {digest(name) for name, id in index.latest.items() if (name, id) in left}
+        title = Title(
+            records.FORMAT_VERSION,
+            self.id,
+            draft.values.next_ref,
+            tenure.step,
+            max([index.title.newest_left, *(id for _, id in left)]),
+            index.title.namespaces_left | gone,
+        )
+        return Entry(title, index.parts.under(refs_in(kept)), kept, list(index.told))
+
+
+def _titled(title: Title, entry: Entry) -> bytes:
+    return records.pack(Entry(title, entry.parts, entry.records, entry.told))

@@ -1,0 +1,125 @@
+"""HivedStore answers as LangGraph's own store does."""
+
+import asyncio
+from datetime import date
+
+import pytest
+from langgraph.graph import START, StateGraph
+from langgraph.store.base import GetOp, PutOp
+from langgraph.store.memory import InMemoryStore
+
+from hived_memory import AsyncRunMemory, RunMemory
+from hived_memory.errors import InvalidInputError
+from hived_memory.integrations.langgraph import HivedStore
+
+NAMESPACES = [("a",), ("a", "b"), ("a", "b", "c"), ("ab",), ("a_",), ("a%", "b"), ("é/~41", "*")]
+
+
+def embed(texts):
+    return [
+        [text.count(letter) + 0.01 for letter in "abcdefghijklmnopqrstuvwxyz"] for text in texts
+    ]
+
+
+def found(items):
+    return [(item.namespace, item.key) for item in items]
+
+
+@pytest.fixture
+def memory(next_memory):
+    return next_memory()
+
+
+def test_searches_and_listings_match_langgraphs_store(memory):
+    stores = HivedStore(memory, index=False), InMemoryStore()
+    for store in stores:
+        for n, namespace in enumerate(2 * NAMESPACES):
+            value = {"n": n, "odd": bool(n % 2), "tags": [n % 3], "deep": {"n": n % 4}}
+            store.put(namespace, ["", "..k", "k" * 2000][n % 3], value)
+        store.delete(("ab",), "")
+
+    def search(prefix, **filter):
+        return lambda store: sorted(found(store.search(prefix, filter=filter, limit=50)))
+
+    for ask in [
+        *map(search, [(), *NAMESPACES, ("none",)]),
+        search(("a",), odd=True, n={"$gt": 1, "$lte": 9}),
+        search((), tags=[1], n={"$ne": 4}),
+        search((), deep={"n": {"$lt": 2}}),
+        search((), absent=None),
+        lambda store: store.list_namespaces(),
+        lambda store: store.list_namespaces(prefix=("a",), max_depth=2),
+        lambda store: store.list_namespaces(prefix=("*", "b"), limit=2, offset=1),
+        lambda store: store.list_namespaces(suffix=("b", "*")),
+        lambda store: store.get(("a", "b"), "..k").value,
+        lambda store: store.get(("a", "b"), "absent"),
+    ]:
+        assert ask(stores[0]) == ask(stores[1])
+    pages = [found(stores[0].search((), limit=3, offset=at)) for at in range(0, 15, 3)]
+    assert sorted(each for page in pages for each in page) == search(())(stores[1])
+    with pytest.raises(InvalidInputError, match=r"\$like"):
+        stores[0].search((), filter={"n": {"$like": 1}})
+
+
+@pytest.mark.parametrize(
+    "index", [None, {"dims": 26, "embed": embed, "fields": ["text", "more[*]"]}]
+)
+def test_a_query_finds_what_items_hold_now(memory, index):
+    store = HivedStore(memory, index=index)
+    store.put(("u", "1"), "food", {"text": "pizza", "on": date(2026, 1, 1)})
+    store.put(("u", "1"), "pet", {"text": "hound", "more": ["bulldog", "kitty"]})
+    store.put(("u", "1"), "hidden", {"text": "pizza"}, index=False)
+    store.put(("u", "2"), "other", {"text": "pizza"})
+    memory.knowledge.add("pizza")
+
+    def keys(query, **options):
+        return [item.key for item in store.search(("u", "1"), query=query, **options)]
+
+    assert keys("pizza", limit=1) == ["food"]
+    assert keys("kitty") == ["pet", "food", "hidden"]
+    assert keys("pizza", filter={"text": "hound"}) == ["pet"]
+    before = store.get(("u", "1"), "food")
+    assert before.value["on"] == date(2026, 1, 1)
+
+    store.put(("u", "1"), "food", {"text": "sushi"})
+    store.delete(("u", "1"), "pet")
+    after = store.get(("u", "1"), "food")
+    assert before.created_at == after.created_at < after.updated_at
+    assert keys("sushi", limit=1) == ["food"]
+    assert memory.knowledge.search("bulldog hound", mode="sparse") == []
+    assert len(memory.knowledge.search("pizza", mode="sparse")) == 2
+
+
+def test_an_item_expires_unless_it_is_read(hive, memory):
+    store = HivedStore(memory, ttl={"default_ttl": 1})
+    for key in ("read", "peeked"):
+        store.put(("a",), key, {"text": "pizza"})
+    store.put(("a",), "lasting", {"text": "pizza"}, ttl=None)
+    hive.clock.advance(40)
+    assert store.get(("a",), "read") and store.get(("a",), "peeked", refresh_ttl=False)
+    hive.clock.advance(40)
+    assert sorted(item.key for item in store.search(("a",), query="pizza")) == ["lasting", "read"]
+
+
+def test_a_graph_remembers_across_runs_and_a_reader_needs_no_write_access(hive):
+    async def remember(state, *, store):
+        await store.aput(("facts",), "name", state, ttl=5)
+
+    async def drone():
+        async with AsyncRunMemory(hive.grant(shared={"agent": "write"})) as memory:
+            store = HivedStore(memory.shared("agent"))
+            builder = StateGraph(dict).add_node(remember).add_edge(START, "remember")
+            await builder.compile(store=store).ainvoke({"name": "Ada"})
+            put, get = PutOp(("facts",), "new", {"n": 1}), GetOp(("facts",), "new")
+            assert await store.abatch([put, get]) == [None, None]
+
+    asyncio.run(drone())
+    with RunMemory(hive.grant(shared={"agent": "read"})) as memory:
+        assert HivedStore(memory.shared("agent")).get(("facts",), "name").value == {"name": "Ada"}
+        assert HivedStore(memory).search(()) == []
+
+
+def test_a_grant_without_knowledge_does_for_all_but_ranking(hive):
+    with RunMemory(hive.grant(blocks=["kv"])) as memory:
+        (store := HivedStore(memory)).put(("a",), "k", {"text": "pizza"})
+        assert found(store.search(("a",), query="pizza")) == [(("a",), "k")]
