@@ -11,7 +11,6 @@ from datetime import datetime
 from typing import Literal, NamedTuple, get_args
 
 from hived_memory import mapping
-from hived_memory._wire import semantic
 from hived_memory.clients.artifact import size_of
 from hived_memory.errors import ConfigError, DataLossError
 from hived_memory.fence import EVERY_ATTEMPT, Fence
@@ -222,12 +221,5 @@ async def has_written(clients: Clients, scope: Scope) -> bool:
 
 async def has_knowledge(clients: Clients, scope: Scope) -> bool:
     with if_configured():
-        hits = await clients.semantic.search(
-            text="anything",  # A dense search returns the nearest record, however far it is.
-            vector=(),
-            mode=semantic.SEARCH_MODE_DENSE,
-            top_k=1,
-            filter={mapping.SCOPE_STAMP: scope.mark},
-        )
-        return any(hit.record.id.startswith(scope.prefix) for hit in hits)
+        return await clients.semantic.has_any({mapping.SCOPE_STAMP: scope.mark}, scope.prefix)
     return False

@@ -10,7 +10,7 @@ from hived_memory.errors import DataLossError
 from hived_memory.journal import head as heads
 from hived_memory.journal.site import listing
 from hived_memory.keeper import fencing
-from hived_memory.keeper.access import Clients, Progress
+from hived_memory.keeper.access import Clients, Progress, if_configured
 from hived_memory.mapping import Scope
 
 _CURSORS_AT_A_GLANCE = 1000
@@ -25,7 +25,7 @@ async def are_all_noted(clients: Clients, run: Scope) -> bool:
     if own and own.head.unpacked:  # It began in format 1.
         return False
     if first := (await fencing.read(clients.kv, run)).first:
-        return first == 1
+        return first == 1 and (own is not None or not await _is_older_than_fence(clients, run))
     if not own:
         return False
     # With steps and no attempt, it is a fork or a restore.
@@ -63,6 +63,17 @@ async def has_any(clients: Clients, run: Scope) -> bool:
             if any(event.session_id.startswith(run.prefix) for event in page):
                 return True
     return False
+
+
+async def _is_older_than_fence(clients: Clients, run: Scope) -> bool:
+    """Whether attempt 1 was at work before a guard began to note its sessions."""
+    times = [item.created_at async for item in clients.kv.walk(run.prefix, values=False)]
+    logs = [each for each in await _noted(clients, run) if each.startswith(run.log_prefix)]
+    with if_configured():
+        times += [e.timestamp for log in logs if (e := await clients.episodic.first(log))]
+    records = await clients.kv.scan(run.fence_record_prefix, values=False)
+    fenced_at = min(record.created_at.ToMicroseconds() for record in records)
+    return any(time.ToMicroseconds() < fenced_at for time in times)
 
 
 async def _noted(clients: Clients, run: Scope) -> set[str]:

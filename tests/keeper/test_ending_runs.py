@@ -99,6 +99,17 @@ def test_a_run_that_release_0_1_0_began_is_purged_whole(tmp_path, isolation, has
         assert live_sessions(direct) == {"run/other/log/x"}
 
 
+@pytest.mark.parametrize("trace", ["kv", "log"])
+def test_so_is_one_without_a_journal_whose_first_attempt_outlived_the_upgrade(tmp_path, trace):
+    with colony(tmp_path, "run") as (issuer, direct, _):
+        direct.append("run/a/log/old")
+        (direct.put if trace == "kv" else direct.append)(f"run/a/{trace}/notes")
+        with RunMemory(issuer.grant(Run(ACME, "agent", "a"))) as memory:
+            memory.log("notes").append(Event("noted"))
+        Operator(issuer).purge(ACME, "a")
+        assert live_sessions(direct) == set()
+
+
 def test_a_thorough_purge_finds_what_went_round_the_guard(tmp_path, monkeypatch):
     monkeypatch.setattr("hived_memory.keeper.sessions._CURSORS_AT_A_GLANCE", 1)
     with colony(tmp_path, "run") as (issuer, direct, _):

@@ -14,6 +14,7 @@ from hived_memory.server.call import StatusError
 from hived_memory.server.guard import Guard
 from tests.server.harness import (
     KEEPER_KEY,
+    Spy,
     chunk,
     eventually,
     init,
@@ -77,8 +78,8 @@ def test_what_a_fenced_attempt_can_still_do(lab, start, cause):
     else:
         assert old.get("run/a/x").value == b"first"
     assert old(rpcs.LEASE_RELEASE, key="run/a/door", holder_id=holder_id).existed
-    for other in (lab.run(server, "ab"), lab.run(server, colony="other")):
-        assert succeeds(other.put, "run/ab/x") or succeeds(other.put, "run/a/x")
+    assert lab.run(server, "ab").put("run/ab/x")
+    assert lab.run(server, colony="other").put("run/a/x")
 
 
 def test_a_replaced_attempt_only_adds_to_its_logs(lab):
@@ -199,6 +200,19 @@ def test_purge_leaves_nothing_of_a_cell_that_writes_through_another_guard(lab):
         operator.purge("acme", "a")
         assert writing.result()
     assert cell(rpcs.KV_SCAN, key_prefix="run/a/kv/") == []
+
+
+def test_a_write_that_is_slow_at_mindd_is_cancelled_once_the_run_is_closed(lab):
+    def until_cancelled(handler, call, request):
+        call.ended().wait(20)
+        raise StatusError("CANCELLED", "context canceled")
+
+    mindd = lab.mindd(intercept=(slow := Spy(rpcs.SEMANTIC_UPSERT, until_cancelled)))
+    upsert = lab.run(lab.guard(mindd)).start(rpcs.SEMANTIC_UPSERT, records=[{"id": "run/a/x"}])
+    eventually(lambda: slow.calls)
+    operator_of(lab.guard(mindd)).close("acme", "a")
+    assert refusal(upsert.result).startswith("UNAVAILABLE: the write was cut short (closed")
+    eventually(lambda: slow.ended)
 
 
 class FenceReads:

@@ -256,7 +256,7 @@ def test_on_s3_metadata_is_small_ascii_and_lower_case(stubs):
 @pytest.mark.parametrize(
     ("profile", "apart", "counts"),
     [
-        (None, True, [1, 1, 1, 1, 1]),
+        (None, True, [1, 1, 2, 1, 1]),  # With the fence.
         ("memory", False, [1, 1, 1, 1, 1]),
         ("memory", True, [1, 1, 0, 1, 1]),
         (S3, False, [None, None, None, None, 1]),

@@ -35,7 +35,7 @@ class Gate:
         self._trust = trust
         self._storage = Storage(backend, namespace)
         self._records = Records(self._storage)
-        self._watch = Watch(self._records, self._check)
+        self._watch = Watch(self._records, self._check_open)
         self._noted: set[tuple[str, str]] = set()
 
     def __call__(self, call: Call, request: Any) -> Any:
@@ -49,14 +49,14 @@ class Gate:
         self._check(call, self._trust, request)
         if rpc.streams:
             return self._stream(call, request)
-        if rpc.uploads:
-            return self._backend(call, self._checked(call, request))
-        if rpc is rpcs.EPISODIC_APPEND:
-            self._note_session(call, request.session_id)
-        elif rpc is rpcs.LEASE_ACQUIRE and request.HasField("wait_for"):
+        if rpc is rpcs.LEASE_ACQUIRE and request.HasField("wait_for"):
             return self._wait_for_lease(call, request)
-        elif rpc is rpcs.SEMANTIC_UPSERT and self._trust > LOCAL_TRUST:
-            with self._watch.holding(call):  # A real embedder may outlast a purge's wait.
+        if rpc.uploads:
+            request = self._checked(call, request)
+        elif rpc is rpcs.EPISODIC_APPEND:
+            self._note_session(call, request.session_id)
+        if rpc in _WRITES and self._trust > LOCAL_TRUST:
+            with self._watch.holding(call):  # A slow mindD could land it after a purge.
                 return self._backend(call, request)
         return self._backend(call, request)
 
@@ -82,6 +82,15 @@ class Gate:
                 f"{rpcs.REPLACED}attempt {attempt} of the Run was replaced by attempt "
                 f"{fence.attempt}; this Cell should exit"
             )
+
+    def _check_open(self, call: Call, trust: float) -> None:
+        try:
+            self._check(call, trust)
+        except StatusError as error:
+            if call.rpc.streams or call.rpc.uploads or call.rpc is rpcs.LEASE_ACQUIRE:
+                raise
+            # It may have landed, and a refusal would say that it has not.
+            raise StatusError("UNAVAILABLE", f"the write was cut short ({error.message})") from None
 
     def _checked(self, call: Call, messages: Iterator[Any]) -> Iterator[Any]:
         for message in messages:

@@ -1,4 +1,4 @@
-"""Checks the calls that lie idle against the fence, on a thread that lasts as long as they do."""
+"""Checks the calls that stay open against the fence, on a thread that lasts as long as they do."""
 
 import threading
 import time
