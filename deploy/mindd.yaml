@@ -26,7 +26,7 @@ backends:
   # the byte 0x1F, and AWS then fails every upload. On AWS, use this backend instead:
   #   { name: s3, driver: fs, options: { base_dir: /var/lib/mindd/artifacts } }
   # Each upload to S3 takes 528 MiB of mindD's memory while it lasts. A guard lets 8 through at
-  # once, so allow 4.5 GiB for each guard, or lower its limit.
+  # once, so allow 4.5 GiB for each guard, or lower its shares.uploads.
   - name: s3
     driver: s3
     options:
