@@ -12,6 +12,7 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
+_LABEL = str | int | UUID | Enum
 _DEEPEST_LABEL = 3
 
 
@@ -20,17 +21,29 @@ def fingerprint(*values: object) -> str:
     return sha256(text.encode()).hexdigest()[:20]
 
 
-def labels_in(value: object, depth: int = _DEEPEST_LABEL) -> object:
+def labels_in(value: object) -> object:
     """The text, whole numbers and ids in a run's dependencies, which say whom the run is for.
 
     The rest, such as clients, times and the lists that tools fill, differs between attempts.
     """
-    if isinstance(value, str | int | UUID | Enum):
+    is_plain_object = not (
+        isinstance(value, _LABEL | Mapping | BaseModel) or dataclasses.is_dataclass(value)
+    )
+    if is_plain_object and (attributes := getattr(value, "__dict__", None)):
+        value = {name: each for name, each in attributes.items() if not name.startswith("_")}
+    return _labels(value, _DEEPEST_LABEL)
+
+
+def _labels(value: object, depth: int) -> object:
+    if isinstance(value, _LABEL):
         return value
-    fields = value if isinstance(value, Mapping) else _shown_fields(value)
-    if not (fields and depth):
+    if not depth:
         return None
-    return sorted((str(name), labels_in(each, depth - 1)) for name, each in fields.items())
+    if isinstance(value, tuple):
+        return [_labels(each, depth - 1) for each in value]
+    fields = value if isinstance(value, Mapping) else _shown_fields(value)
+    labels = {str(name): _labels(each, depth - 1) for name, each in fields.items()}
+    return sorted(labels.items()) or None
 
 
 def _as_data(value: object) -> object:

@@ -24,7 +24,8 @@ from hived_memory import mapping
 from hived_memory.clients.runtime import Job, Threads
 from hived_memory.drone.bridge import bridge_to
 from hived_memory.drone.memory import AsyncRunMemory, RunMemory
-from hived_memory.errors import HivedMemoryError, InvalidInputError, UsageError
+from hived_memory.errors import ConfigError, HivedMemoryError, InvalidInputError, UsageError
+from hived_memory.integrations.awaiting import call_awaiting
 from hived_memory.integrations.fingerprint import fingerprint
 from hived_memory.journal.events import CALL
 from hived_memory.types import Event
@@ -34,6 +35,7 @@ Body: TypeAlias = Callable[[], Awaitable[Any]]
 Preference: TypeAlias = Callable[[Callable[[str], bool]], str]
 """Picks a recording's id, given a test of whether one has calls and can be gone on with."""
 
+_STATE = {"format": 1}
 _ENDED = "run.ended"
 _LONGEST_NAME = 200
 _FORGOTTEN_AT_ONCE = 100
@@ -61,6 +63,12 @@ def idempotency_key() -> str:
     if not (call := _enclosing.get()):
         raise UsageError("idempotency_key() works only inside a tool of a durable agent")
     return call.recorder.journal.idempotency_key(call.key)
+
+
+def newer_format(journal: str) -> ConfigError:
+    return ConfigError(
+        f"the journal {journal!r} was written by a newer hived-memory, or by other code; upgrade"
+    )
 
 
 def is_inside_call() -> bool:
@@ -111,6 +119,7 @@ class _Book:
 
     def __init__(self, memory: AsyncRunMemory) -> None:
         self.mutex = bridge_to(memory).runtime.mutex()
+        self.last_to_begin: Future[None] | None = None
         self.is_current = False
         self.unresumed_step: int | None = None
         """Where the Run's own journal stays, as long as the caller has not resumed it."""
@@ -176,7 +185,7 @@ class Recorder:
         `has_stopped` tells a later run that this one went away without a call of `end`.
         """
         book, name = self.book, f"{_spelled(agent).replace('/', '-')}-{request}"
-        if (outer := _enclosing.get()) and outer.recorder.book is book:
+        if not prefer and (outer := _enclosing.get()) and outer.recorder.book is book:
             outer.nested[name] += 1
             within, _, _ = outer.key.partition("/")
             return Recording(self, f"{within}/{fingerprint(outer.key, name, outer.nested[name])}")
@@ -184,12 +193,13 @@ class Recorder:
 
         async def begin() -> Recording:
             place = await self._place()
-            await self._catch_up()
+            if not book.is_current:
+                await self._resume()
             for id, claim in stopped.items():
                 await self._end(id, claim, place._replace(step=claim.step))
             if book.can_forget(place):
                 with suppress(UsageError):  # A call has outlived its run.
-                    await self.journal.commit({"format": 1})
+                    await self.journal.commit(_STATE)
                     book.clear()
 
             def can_go_on(id: str) -> bool:
@@ -202,7 +212,16 @@ class Recorder:
             book.running[id] = claim = _Claim(has_stopped, place.step)
             return Recording(self, id, claim)
 
-        return await self._in_turn(begin)
+        # Runs of one name are told apart by their order, which threads would shuffle.
+        begun = Future[None]()
+        begun.set_running_or_notify_cancel()  # So that a cancelled waiter cannot cancel it.
+        earlier, book.last_to_begin = book.last_to_begin, begun
+        try:
+            if earlier and not earlier.done():
+                await asyncio.wrap_future(earlier)
+            return await self._in_turn(begin)
+        finally:
+            begun.set_result(None)
 
     async def end(self, recording: Recording, *, is_finished: bool) -> None:
         """One that is not finished is gone on with by the next run of its name."""
@@ -228,7 +247,7 @@ class Recorder:
     async def call(self, key: str, body: Body) -> Any:
         try:
             if isinstance(self._runtime, Threads):
-                result = await self._call_on_thread(key, body)
+                result = await call_awaiting(self.journal, self._runtime, key, body)
             else:
                 result = await self.journal.call(key, body)
         except HivedMemoryError:
@@ -237,39 +256,6 @@ class Recorder:
         if key not in self.book.keys:
             self.book.note_call(key)
         return result
-
-    async def _call_on_thread(self, key: str, body: Body) -> Any:
-        """A blocking handle's call waits on a thread of its own, while the body runs here.
-
-        The loop's few threads will not do: tools that need them would wait for their own calls.
-        """
-        is_needed, outcome, result = Future[bool](), Future[Any](), Future[Any]()
-        for each in (is_needed, result):
-            each.set_running_or_notify_cancel()  # So that a cancelled waiter cannot cancel it.
-
-        def function() -> Any:
-            is_needed.set_result(True)
-            return outcome.result()
-
-        async def call() -> None:
-            try:
-                result.set_result(await self.journal.call(key, function))
-            except BaseException as error:
-                result.set_exception(error)
-            if not is_needed.done():
-                is_needed.set_result(False)
-
-        async def call_in_context() -> None:
-            context.run(self._runtime.block_on, call)
-
-        context = contextvars.copy_context()
-        self._runtime.spawn(call_in_context, "hived-memory-call")
-        try:
-            if await asyncio.wrap_future(is_needed):
-                outcome.set_result(await body())
-        finally:
-            outcome.cancel()
-        return await asyncio.wrap_future(result)
 
     async def _in_turn(self, job: Job[T]) -> T:
         try:
@@ -285,13 +271,12 @@ class Recorder:
             book.unresumed_step = checkpoints[-1].step if checkpoints else 0
         return _Place(memory.run.uid, memory.step or book.unresumed_step or 0)
 
-    async def _catch_up(self) -> None:
-        if not self.book.is_current:
-            await self._resume()
-
     async def _resume(self) -> None:
         book = self.book
-        for entry in (await self.journal.resume()).events:
+        resumed = await self.journal.resume()
+        if resumed.state not in (None, _STATE):
+            raise newer_format(mapping.AGENT_RUNS_JOURNAL)
+        for entry in resumed.events:
             if entry.type == CALL and entry.id:
                 book.note_call(entry.id)
             elif entry.type == _ENDED:

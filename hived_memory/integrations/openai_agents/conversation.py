@@ -6,10 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypedDict, TypeVar
 
+from hived_memory import mapping
 from hived_memory.clients.runtime import Runtime
 from hived_memory.codec import payloads
 from hived_memory.drone.journal import AsyncSharedJournal
 from hived_memory.errors import ConflictError, HivedMemoryError
+from hived_memory.integrations.recording import newer_format
 from hived_memory.types import Entry, Event
 
 T = TypeVar("T")
@@ -126,7 +128,6 @@ class Conversation:
             self._apply(entry)
 
     def _apply(self, event: Entry | Event) -> None:
-        self._last_event = event.id
         if event.type == _POPPED:
             self.items.pop()
             if turn := self.owners.pop():
@@ -140,6 +141,9 @@ class Conversation:
                 turn.is_open = note["is_open"]
             self.items += items
             self.owners += [turn] * len(items)
+        else:
+            raise newer_format(f"{mapping.OPENAI_SESSION_JOURNALS}...")
+        self._last_event = event.id
 
 
 def as_stored(value: T) -> T:

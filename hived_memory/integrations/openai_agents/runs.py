@@ -72,7 +72,6 @@ class Run:
             whom = labels_in(context.context)
             request = fingerprint(asked, whom, usage.requests, usage.total_tokens)
             recording = await recorder.begin(agent, request, watch.has_stopped)
-        if not (turn.turns and recording.claim):
             turn.id = recorder.journal.idempotency_key(recording.id)
         run = cls(recording, usage, turn)
         if context.turn_input or not usage.requests:  # Else a RunState is only being loaded.

@@ -122,8 +122,7 @@ async def test_runs_at_once_keep_their_own_replies(tmp_path, style, counter):
         a, b, again = await asyncio.gather(*map(counter(memory), "aba"))
         assert {a, b, again} == {1, 2, 3}
     async with attempt() as memory:
-        replayed_b, *replayed = await asyncio.gather(*map(counter(memory), "baa"))
-        assert (replayed_b, set(replayed)) == (b, {a, again})
+        assert await asyncio.gather(*map(counter(memory), "baa")) == [b, a, again]
 
 
 async def test_a_commit_during_a_run_does_not_lose_it(attempt, counter):
@@ -241,7 +240,7 @@ async def test_deferred_tools_replay_only_under_the_same_decision(attempt):
     assert payments == [1]
 
 
-async def test_a_fallbacks_reply_replays_though_the_first_model_is_back(attempt):
+async def test_a_fallbacks_reply_replays_though_the_first_model_is_back(tmp_path, style):
     def down(*_):
         raise ModelHTTPError(503, "first")
 
@@ -249,7 +248,7 @@ async def test_a_fallbacks_reply_replays_though_the_first_model_is_back(attempt)
         return FunctionModel(lambda *_: ModelResponse([TextPart(text)]))
 
     for first in (FunctionModel(down), saying("first")):
-        async with attempt() as memory:
+        async with Attempts(tmp_path, style)() as memory:
             second = saying("second")
             durability = HivedDurability(memory, models={"second": second})
             agent = Agent(first, capabilities=[ModelFallback(second), durability])
