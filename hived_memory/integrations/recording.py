@@ -101,7 +101,7 @@ class Recording:
     async def call(self, key: str, body: Body) -> Any:
         """Run `body` in the caller's task and record its result, or return what was recorded."""
         key = self._key(key)
-        self.recorder.book.finished.discard(self.id)
+        self.reopen()
         token = _enclosing.set(_Call(self.recorder, key, Counter()))
         try:
             return await self.recorder.call(key, body)
@@ -109,6 +109,10 @@ class Recording:
             _enclosing.reset(token)
             if self.claim:
                 self.claim.step = self.recorder.memory.step or self.claim.step
+
+    def reopen(self) -> None:
+        """The run has not finished after all."""
+        self.recorder.book.finished.discard(self.id)
 
     def _key(self, key: str) -> str:
         return f"{self.id}/{_spelled(key)}"

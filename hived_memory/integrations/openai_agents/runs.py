@@ -73,6 +73,7 @@ class Run:
             request = fingerprint(asked, whom, usage.requests, usage.total_tokens)
             recording = await recorder.begin(agent, request, watch.has_stopped)
             turn.id = recorder.journal.idempotency_key(recording.id)
+        turn.recording = recording
         run = cls(recording, usage, turn)
         if context.turn_input or not usage.requests:  # Else a RunState is only being loaded.
             _runs[context] = run

@@ -99,5 +99,9 @@ class HivedSession:
         note = turn.note()
         new = turn.take_new(conversation)
         self._turns.latest = turn.id, turn.watch
-        if new:
-            await self._runtime.wait_for(lambda: conversation.add(new, note))
+        try:
+            if new:
+                await self._runtime.wait_for(lambda: conversation.add(new, note))
+        except BaseException:
+            turn.note_failure()
+            raise

@@ -26,6 +26,7 @@ from hived_memory.integrations.openai_agents.conversation import (
     as_stored,
 )
 from hived_memory.integrations.openai_agents.watch import Watch
+from hived_memory.integrations.recording import Recording
 
 _IDENTITY = ("type", "role", "call_id")
 
@@ -71,12 +72,19 @@ class Turn:
     """How many of the run's items the stored turn is known to have."""
     watch: Watch | None = None
     """Set once a durable agent has begun the run."""
+    recording: Recording | None = None
     has_ended: bool = False
 
     def note(self) -> TurnNote:
         """Of what is stored next. An agent that is not durable does not tell when it ends."""
         is_open = not self.has_ended if self.watch else self.unstored == self.input
         return TurnNote(id=self.id, input_length=len(self.input or ()), is_open=is_open)
+
+    def note_failure(self) -> None:
+        """A write failed, and takes the run with it, even after the agent's last reply."""
+        if self.watch and self.recording:
+            self.watch.note_failure()
+            self.recording.reopen()
 
     def must_wait(self) -> bool:
         assert self.turns

@@ -28,6 +28,9 @@ class Watch:
         self._caller = weakref.ref(_current_task())
         _latest.set(self)
 
+    def note_failure(self) -> None:
+        self._has_failed = True
+
     def has_stopped(self) -> bool:
         """Ask where a new run begins. If that is where this one was, it has returned or raised."""
         if self._has_failed or self._context() is None:
@@ -38,7 +41,8 @@ class Watch:
         return not caller or caller.done() or (_latest.get() is self and not is_inside_call())
 
     def _note_end(self, task: asyncio.Task[Any]) -> None:
-        self._has_failed = task.cancelled() or task.exception() is not None
+        if task.cancelled() or task.exception():
+            self.note_failure()
 
 
 def _current_task() -> asyncio.Task[Any]:

@@ -10,10 +10,10 @@ import pytest
 from click.testing import CliRunner
 from mcp import Client, StdioServerParameters
 
-from hived_memory import Issuer, Operator, RunMemory, local
+from hived_memory import Issuer, Operator, Run, RunMemory, local
 from hived_memory.cli import main
 from hived_memory.integrations.mcp import memory_server
-from hived_memory.integrations.mcp.grants import TokenFile
+from hived_memory.integrations.mcp.grants import TokenFile, beside_run
 from tests.support import prose
 
 pytestmark = pytest.mark.anyio
@@ -52,10 +52,10 @@ async def serving(grant):
 
 
 @asynccontextmanager
-async def command(*arguments, **environment):
+async def command(**environment):
     server = StdioServerParameters(
         command=sys.executable,
-        args=["-m", "hived_memory", "mcp", *arguments],
+        args=["-m", "hived_memory", "mcp"],
         env=environment,
         cwd=Path(__file__).parents[3],
     )
@@ -63,11 +63,12 @@ async def command(*arguments, **environment):
         yield Tools(client)
 
 
-async def test_the_command_serves_a_file_beside_every_attempt_and_starts_none(tmp_path):
+async def test_a_file_is_served_beside_every_attempt_and_none_is_started(tmp_path):
     file = tmp_path / "agent.db"
     with RunMemory(local(file, run="nightly")) as first:
         first.resume()
-        async with command("--endpoint", f"sqlite:///{file}", "--run", "nightly") as tools:
+        run = Run("local", "agent", "nightly")
+        async with serving(beside_run(f"sqlite:///{file}", run, {}, None, "write")) as tools:
             await tools("put", key="plan", value="one")
             first.commit({"still": "mine"})
             with RunMemory(local(file, run="nightly")) as second:

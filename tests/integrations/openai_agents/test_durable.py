@@ -22,7 +22,8 @@ from agents.testing import ScriptedModel, assistant_message
 from openai.types.responses import ResponseApplyPatchToolCall, ResponseFunctionShellToolCall
 from pydantic import AfterValidator
 
-from hived_memory import UsageError
+from hived_memory import UnavailableError, UsageError
+from hived_memory.drone.history import AsyncTranscript
 from hived_memory.integrations.openai_agents import HivedSession, durable
 from tests.integrations.attempts import Attempts, commit, done
 from tests.integrations.openai_agents.billing import CALLS, agents, call, model
@@ -110,6 +111,26 @@ async def test_a_run_that_raised_goes_on_and_then_replays_whole(attempt, run, fa
     for result in results:
         assert getattr(result, "text", result.final_output) == "paid 17, paid 23"
         assert result.context_wrapper.usage.requests == 5
+
+
+@pytest.mark.parametrize("failing", [1, 2, 3, 4])
+async def test_a_run_goes_on_after_its_session_could_not_write(attempt, failing, monkeypatch):
+    notes, writes, append = [], count(1), AsyncTranscript.append
+
+    async def flaky(transcript, event):
+        if event.type == "session.added" and next(writes) == failing:
+            raise UnavailableError("no answer")
+        await append(transcript, event)
+
+    monkeypatch.setattr(AsyncTranscript, "append", flaky)
+    async with attempt() as memory:
+        agent = durable(agents(lambda what, *_: notes.append(what)), memory)
+        session = HivedSession("s", memory)
+        with pytest.raises(UnavailableError) as kept:  # It keeps the run's context alive.
+            await Runner.run(agent, "Pay", session=session)
+        await Runner.run(agent, "Pay", session=session)
+        assert kept and len(await session.get_items()) == 8
+    assert sorted(notes) == sorted(CALLS)
 
 
 async def test_runs_replay_until_the_caller_commits(attempt, counter):
