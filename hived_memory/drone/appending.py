@@ -41,11 +41,6 @@ class Appender:
         found = self.tenure.found if self.tenure else self.found
         return not (found and (found.head.step or found.head.generation))
 
-    @property
-    def is_superseded(self) -> bool:
-        """Whether somebody else has resumed the journal through the same handle."""
-        return self.tenure is not self.journal.writer.current
-
     async def read(self, *, is_known: bool) -> bytes | None:
         """It takes nothing over."""
 

@@ -27,6 +27,10 @@ T = TypeVar("T")
 _log = logging.getLogger("hived_memory")
 
 
+class NotResumedError(errors.UsageError):
+    """Also what ends a tenure when its own handle resumes or deletes the journal."""
+
+
 class Writer:
     def __init__(self, site: Site, attempt: Attempt) -> None:
         self.site = site
@@ -39,11 +43,6 @@ class Writer:
     @property
     def step(self) -> int | None:
         return self._tenure.found.head.step if self._tenure else None
-
-    @property
-    def current(self) -> Tenure | None:
-        """The latest tenure, even if it has ended."""
-        return self._tenure
 
     def tenure(self) -> Tenure:
         """The tenure to write in. Raises if this writer may not write."""
@@ -227,8 +226,8 @@ class Writer:
             with suppress(errors.StaleAttemptError):  # A guard has refused those writes as well.
                 await erasing.erase(self.site, tenure.found.store.keys)
 
-    def _not_resumed(self) -> errors.UsageError:
-        return errors.UsageError(
+    def _not_resumed(self) -> NotResumedError:
+        return NotResumedError(
             f"call resume() before writing to {'' if self.site.name else 'the journal of '}"
             f"{self.site}, which has one writer; anyone else appends to memory.log(name)"
         )

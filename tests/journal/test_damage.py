@@ -69,23 +69,24 @@ def bury(hive, run, event):
         run_blocking(append(event.session_id, "x", b"", {}, dedup_key="", supersedes=[event.id]))
 
 
-def test_only_a_closed_run_may_miss_events_and_only_its_oldest(hive):
+@pytest.mark.parametrize("missing", [1, 4])
+def test_only_a_closed_run_may_miss_events_and_only_its_oldest(hive, missing):
     memory = RunMemory(hive.grant())
     memory.resume()
     for n in range(6):
         memory.transcript.append(Event("e", n))
         memory.flush()
-    events = stored_events(hive, memory.run)
-    bury(hive, memory.run, events[0])
-    with pytest.raises(DataLossError, match=r"event 1 is missing.*after=1"):
+    bury(hive, memory.run, stored_events(hive, memory.run)[missing - 1])
+    with pytest.raises(DataLossError, match=rf"event {missing} is missing.*after={missing}"):
         memory.transcript.read()
-    assert len(memory.transcript.read(after=1)) == 5
+    assert len(memory.transcript.read(after=missing)) == 6 - missing
 
     Operator(hive.issuer).close(memory.run.colony, memory.run.uid)
-    assert [entry.seq for entry in memory.transcript.read()] == [2, 3, 4, 5, 6]
-    bury(hive, memory.run, events[3])
-    with pytest.raises(DataLossError, match="event 4 is missing"):
-        memory.transcript.read()
+    if missing == 1:
+        assert [entry.seq for entry in memory.transcript.read()] == [2, 3, 4, 5, 6]
+    else:
+        with pytest.raises(DataLossError, match="event 4 is missing"):
+            memory.transcript.read()
 
 
 SAMPLE = records.pack(records.Head(batches=(records.Batch(1, 1, 0, 0, b"x"),)))

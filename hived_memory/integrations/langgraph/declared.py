@@ -20,6 +20,7 @@ from langgraph.store.base import GetOp, Item, SearchItem
 from hived_memory.codec import objects
 from hived_memory.codec.classes import Classes, Undeclared
 from hived_memory.codec.layout import Layout
+from hived_memory.codec.limits import Refusal
 from hived_memory.errors import InvalidInputError
 
 objects.SLOTTED.update((types.Send, Item, SearchItem))
@@ -63,6 +64,8 @@ class Declared(Classes):
     def require(self, layout: Layout) -> None:
         if layout.name in _STOCK:
             return
+        if layout.name.startswith("_TranscriptWrite"):
+            raise Refusal("is a TranscriptChannel, which HivedSaver lacks; use add_messages")
         classes = self._of_graphs()
         # A class that is defined again, as in a function that builds a graph, is the same class.
         with suppress(Undeclared, InvalidInputError):

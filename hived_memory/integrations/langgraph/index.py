@@ -52,6 +52,12 @@ class Index:
             self.told.update(entry.told)
         self.add([record for entry in entries for record in entry.records])
 
+    @property
+    def tip(self) -> tuple[str, int]:
+        """The graph's latest checkpoint, and how many writes it has."""
+        id = self.latest.get("", "")
+        return id, len(self.writes.get(("", id), ()))
+
     def add(self, records: Iterable[Record], *, is_earlier: bool = False) -> None:
         checkpoints, latest = self.checkpoints, self.latest
         for record in records:

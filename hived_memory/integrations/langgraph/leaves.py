@@ -6,7 +6,9 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.event_hooks import SerdeEvent, register_serde_event_listener
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from msgspec.msgpack import Decoder
 
 from hived_memory.codec import packing
@@ -66,6 +68,9 @@ class Leaves(NamedTuple):
 
 def _load_strictly(serde: SerializerProtocol, leaf: Leaf) -> Any:
     """For a class that is blocked or missing, LangGraph's serializer loads the bare fields."""
+    if type(serde) is EncryptedSerializer and "+" in leaf.encoding:
+        encoding, cipher = leaf.encoding.split("+", 1)
+        return _load_strictly(serde.serde, Leaf(encoding, serde.cipher.decrypt(cipher, leaf.data)))
     blocked: list[tuple[str, str]] = []
     token = _blocked.set(blocked)
     try:
@@ -78,7 +83,7 @@ def _load_strictly(serde: SerializerProtocol, leaf: Leaf) -> Any:
             "come back as itself; if you trust it, pass HivedSaver "
             f"serde=JsonPlusSerializer(allowed_msgpack_modules={sorted(set(blocked))!r:.400})"
         )
-    if leaf.encoding == "msgpack":
+    if leaf.encoding == "msgpack" and type(serde) is JsonPlusSerializer:
         _check_classes_exist(leaf.data)
     return value
 

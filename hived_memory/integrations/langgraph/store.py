@@ -1,9 +1,9 @@
 """LangGraph's long-term store. An item is a kv value, and knowledge holds its texts for search.
 
-The kv value is the truth. It lists its documents, and a hit on any other counts for nothing.
+The kv value is the truth. It lists its documents and is written before them, so a search deletes
+any other that it meets: knowledge has no TTL, and a put can be cut short.
 """
 
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from datetime import UTC, datetime
@@ -24,7 +24,7 @@ from hived_memory.drone.scopes import AsyncSharedMemory, SharedMemory
 from hived_memory.integrations.langgraph import filters
 
 _FORMAT_VERSION = 1
-_ITEM, _EXPIRY = "langgraph-item", "langgraph-expiry"
+_ITEM = "langgraph-item"
 # A read that cannot tidy up has still read.
 _NOT_OURS_TO_WRITE = errors.PermissionDeniedError, errors.StaleAttemptError, errors.ConflictError
 
@@ -122,26 +122,20 @@ class HivedStore(base.BaseStore):
         return results
 
     async def _put(self, key: str, op: PutOp, texts: list[str], vectors: _Vectors) -> None:
-        """New documents come before the value and old ones go after, so no crash hides an item."""
         memory = self._memory
         old = _record(found) if (found := await memory.kv.get(key)) else {}
         ids = [f"{key}#{xxh3_128_hexdigest(text.encode())}" for text in texts]
+        if op.value is not None:
+            now = datetime.now(UTC).isoformat()
+            record = {"format": _FORMAT_VERSION, "value": dict(op.value), "ttl": op.ttl}
+            record.update(created_at=old.get("created_at", now), updated_at=now, documents=ids)
+            await memory.kv.put(key, record, ttl=None if op.ttl is None else 60 * op.ttl)
         if texts:
             metadata = {_ITEM: key, **_labels(op.namespace)}
-            metadata[_EXPIRY] = f"{time.time() + 60 * op.ttl:.0f}" if op.ttl else ""
             await memory.knowledge.add_many(
                 Document(text, id=id, metadata=metadata, vector=vectors.get(text))
                 for id, text in zip(ids, texts, strict=True)
             )
-        if op.value is not None:
-            now = datetime.now(UTC).isoformat()
-            record = {"format": _FORMAT_VERSION, "value": dict(op.value), "ttl": op.ttl}
-            record |= {
-                "created_at": old.get("created_at", now),
-                "updated_at": now,
-                "documents": ids,
-            }
-            await memory.kv.put(key, record, ttl=None if op.ttl is None else 60 * op.ttl)
         for id in set(old.get("documents", ())).difference(ids):
             await memory.knowledge.delete(id)
         if op.value is None and found:  # Last, so that deleting again finishes the job.
@@ -166,9 +160,11 @@ class HivedStore(base.BaseStore):
             hits, chosen = await self._hits(op, asked, min(depth, MAX_HITS)), {}
             items = await self._memory.kv.get_many({hit.metadata[_ITEM] for hit in hits})
             for hit in hits:
-                if not (item := items.get(hit.metadata[_ITEM])):
-                    await self._sweep(hit)
-                elif hit.id in _record(item)["documents"] and passes(item.value["value"]):
+                item = items.get(hit.metadata[_ITEM])
+                if not item or hit.id not in _record(item)["documents"]:
+                    with suppress(*_NOT_OURS_TO_WRITE):
+                        await self._memory.knowledge.delete(hit.id)
+                elif passes(item.value["value"]):
                     chosen.setdefault(item.key, (item, hit.score))
             depth = 0 if len(chosen) >= wanted or len(hits) < depth else depth * 8
         if len(chosen) < wanted:
@@ -189,12 +185,6 @@ class HivedStore(base.BaseStore):
         vector, where = asked.get(op.query or ""), _labels(op.namespace_prefix)
         query = _embeddable(op.query or "") if vector is None else ""
         return await self._memory.knowledge.search(query, vector=vector, top_k=top_k, where=where)
-
-    async def _sweep(self, hit: Hit) -> None:
-        """Knowledge has no TTL. A document that has not expired may be that of a put under way."""
-        if float(hit.metadata[_EXPIRY] or "inf") < time.time():
-            with suppress(*_NOT_OURS_TO_WRITE):
-                await self._memory.knowledge.delete(hit.id)
 
     async def _namespaces(self, op: ListNamespacesOp) -> list[tuple[str, ...]]:
         conditions = op.match_conditions or ()

@@ -6,8 +6,8 @@ its latest checkpoint holds, and its history is the journal's.
 """
 
 import copy
-from collections.abc import Awaitable, Callable
-from contextlib import aclosing, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
@@ -23,6 +23,7 @@ from hived_memory.integrations.langgraph.format1 import Inheritance
 from hived_memory.integrations.langgraph.index import Index, NeedsEarlier, digest, refs_in
 from hived_memory.integrations.langgraph.leaves import Leaves
 from hived_memory.integrations.langgraph.records import Entry, Record, Saved, Title
+from hived_memory.journal.writer import NotResumedError
 
 T = TypeVar("T")
 
@@ -34,14 +35,15 @@ class Turn:
     """One invocation of a graph. It may write as long as nobody else has moved the thread on."""
 
     thread: "Thread"
-    tip: str | None
+    tip: tuple[str, int]
     loops: WeakValueDictionary[str, Any] = field(default_factory=WeakValueDictionary)
     """What runs the graph and each subgraph, by namespace."""
-    draft: Draft | None = None
+    waiting_in: Draft | None = None
+    """Set while its last writes wait there for its next checkpoint."""
 
     def can_write(self, draft: Draft) -> bool:
-        has_lost_writes = self.draft and self.draft is not draft and self.draft.has_records
-        return self.tip == draft.index.latest.get("") and not has_lost_writes
+        waiting_in = draft if draft.has_records else None
+        return self.tip == draft.index.tip and self.waiting_in is waiting_in
 
     def __deepcopy__(self, _: object) -> "Turn":  # It travels in configs, which get copied.
         return self
@@ -78,7 +80,9 @@ class Thread:
         """Take the thread over, for a graph that is about to run."""
 
         async def begin() -> Turn:
-            return Turn(self, (await self._take(leaves)).index.latest.get(""))
+            if (draft := await self._take(leaves)).has_records:
+                await self._commit(leaves, draft)(0)
+            return Turn(self, (self._draft or draft).index.tip)
 
         return await self._holding(begin)
 
@@ -90,35 +94,32 @@ class Thread:
         async def queue() -> Callable[[], Awaitable[None]] | None:
             tenure, draft = self._journal.tenure, self._draft
             if turn and tenure and tenure.end:
-                raise (
-                    errors.ConflictError("")
-                    if self._journal.is_superseded
-                    else copy.copy(tenure.end)
-                )
+                raise copy.copy(tenure.end)
             if not (draft and tenure and not tenure.end):
+                # Look first, or a turn that has lost would stop the winner too.
+                if turn and turn.tip != (await self._refresh()).tip:
+                    raise errors.ConflictError("")
                 draft = await self._take(leaves)
             if turn and not turn.can_write(draft):
                 raise errors.ConflictError("")
             try:
                 linger = change(draft)
             except Exception:
-                if draft.has_records:  # This was the company that they waited for.
+                if turn:  # No checkpoint will follow, for the writes before this or after.
+                    turn.loops.clear()
+                if draft.has_records:
                     await self._commit(leaves, draft)(0)
+                    if turn:
+                        turn.tip, turn.waiting_in = draft.index.tip, None
                 raise
             finish = None if linger is None else partial(self._commit(leaves, draft), linger)
             if turn:
-                turn.tip, turn.draft = draft.index.latest.get(""), draft
+                turn.tip, turn.waiting_in = draft.index.tip, None if finish else draft
             return finish
 
-        with self._journal.journal:
-            try:
-                if finish := await self._lock.holding(queue):
-                    await finish()
-            except errors.ConflictError:
-                raise errors.ConflictError(
-                    f"somebody else has written to the thread {self.id!r:.80} during this call, "
-                    "which stops here; run one call at a time on a thread"
-                ) from None
+        if finish := await self._holding(queue):
+            with self._explaining():
+                await finish()
 
     async def drop(self, leaves: Leaves, is_doomed: Callable[[Index, Saved], bool]) -> None:
         """Erase some checkpoints, by writing all the others as the journal's only step."""
@@ -168,10 +169,21 @@ class Thread:
         return bool((index := self._index) and (namespace, id) in index.checkpoints)
 
     async def _holding(self, job: Job[T]) -> T:
-        with self._journal.journal:
+        with self._explaining():
             return await self._lock.holding(job)
 
-    async def _refresh(self) -> None:
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        with self._journal.journal:
+            try:
+                yield
+            except (errors.ConflictError, NotResumedError):
+                raise errors.ConflictError(
+                    f"somebody else has written to the thread {self.id!r:.80} during this call, "
+                    "which stops here; run one call at a time on a thread"
+                ) from None
+
+    async def _refresh(self) -> Index:
         index, draft, self._index, self._draft = self._index, self._draft, None, None
         state = await self._journal.read(
             is_known=bool(index and (draft or not self._journal.is_unused))
@@ -182,6 +194,8 @@ class Thread:
             self._index = (await self._inheritance.threads()).get(self.id) or Index(self.id)
         else:
             self._index = self._open(state)
+        assert self._index
+        return self._index
 
     async def _take(self, leaves: Leaves) -> Draft:
         draft, self._index, self._draft = self._draft, None, None

@@ -123,6 +123,10 @@ class Values:
                 return self._join(self._store_each(leaves, slices, depth))
             shape, parts = Shape.LIST, slices[0]
         elif type(value) is dict:
+            if leaves.uses_serde and set(map(type, value)) != {
+                str
+            }:  # It may change them in a list.
+                return self._add(leaves.dump(value))
             shape, parts = Shape.DICT, [list(value := value.copy()), list(value.values())]
         elif type(value) is Send:  # Its argument is often the whole state.
             empty = copy.copy(value)

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import pytest
 
@@ -16,7 +16,16 @@ from hived_memory.errors import (
     UsageError,
 )
 from hived_memory.integrations.langgraph import HivedSaver
-from tests.integrations.langgraph.graphs import THREAD, DeltaNotes, Notes, chain, note, put, thread
+from tests.integrations.langgraph.graphs import (
+    THREAD,
+    DeltaNotes,
+    Notes,
+    chain,
+    fork,
+    note,
+    put,
+    thread,
+)
 from tests.support import prose, stored_keys
 
 
@@ -80,6 +89,21 @@ def test_of_two_calls_at_once_on_a_thread_the_loser_is_told(hive, run, rival, sc
                 loser.result()
         again = chain(saver, schema, a=note("a")).invoke({"notes": [3]}, THREAD)
         assert again["notes"] == [1, 2, "a", 3, "a"]
+
+
+def test_of_many_racing_calls_each_is_kept_whole_or_told(tmp_path):
+    def race(saver, name):
+        graph, kept = fork(saver, DeltaNotes, a=note("a"), b=note("b")), []
+        for turn in range(8):
+            with suppress(ConflictError):
+                kept.append(graph.invoke({"notes": [name, turn]}, THREAD)["notes"])
+        return kept
+
+    with RunMemory(local(tmp_path / "agent.db", run="r")) as memory, ThreadPoolExecutor() as pool:
+        saver = HivedSaver(memory)
+        raced = list(pool.map(race, [saver, saver, HivedSaver(memory)], "xyz"))
+        final = race(HivedSaver(memory), "last")[0]
+    assert all(final[: len(notes)] == notes for kept in raced for notes in kept)
 
 
 def test_a_replaced_attempt_is_refused_and_stays_so(next_saver):

@@ -99,6 +99,7 @@ def test_an_item_expires_unless_it_is_read(hive, memory):
     assert store.get(("a",), "read") and store.get(("a",), "peeked", refresh_ttl=False)
     hive.clock.advance(40)
     assert sorted(item.key for item in store.search(("a",), query="pizza")) == ["lasting", "read"]
+    assert len(memory.knowledge.search("pizza")) == 2
 
 
 def test_a_graph_remembers_across_runs_and_a_reader_needs_no_write_access(hive):

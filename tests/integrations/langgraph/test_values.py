@@ -213,6 +213,11 @@ def test_a_serializer_refuses_a_class_that_it_blocks_or_cannot_find(next_saver, 
         get(next_saver(serde=serde))
 
 
+def test_a_serializer_keeps_the_keys_of_a_large_dict(next_saver):
+    put(next_saver(serde=JsonPlusSerializer()), large := {(n, n): prose(n) for n in range(3)})
+    assert get(next_saver(serde=JsonPlusSerializer())) == large
+
+
 def test_loading_imports_nothing_off_the_allow_list(next_saver, tmp_path, monkeypatch):
     (tmp_path / "planted.py").write_text("class Plan:\n    def __init__(self, goal): ...\n")
     monkeypatch.syspath_prepend(tmp_path)
