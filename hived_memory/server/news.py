@@ -34,7 +34,7 @@ _LONGEST_KEY = 2048
 _KEYS_PER_READ = 128
 # A round of kv reads is followed by a rest that grows with it, so its cost has a ceiling.
 _LEAST_REST = 0.25
-_REST_PER_READ, _REST_PER_KEY, _REST_PER_BYTE = 0.05, 0.001, 0.5e-6
+_REST_PER_READ, _REST_PER_KEY, _REST_PER_BYTE = 0.1, 0.001, 0.5e-6
 
 
 @dataclass(eq=False)

@@ -66,8 +66,8 @@ def tune() -> None:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     gc.freeze()  # What the imports made lives for ever, so spare each collection the walk.
     # grpcio wakes each thread that waits for a stream ten times a second, so that a main thread can
-    # see signals. None waits in ours, and 1,000 forwarded Tails cost a fifth of a core. It has no
-    # public setting, and its other kind of stream (SingleThreadedUnaryStream) polls too.
+    # see signals. None waits in ours, and 1,000 idle Tails measured 50% of a core, against 1% with
+    # this. It has no public setting, and its experimental SingleThreadedUnaryStream measured 8%.
     vars(grpc)["_common"].MAXIMUM_WAIT_TIMEOUT = 5.0
 
 

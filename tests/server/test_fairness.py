@@ -187,3 +187,11 @@ def test_a_stalled_reader_lets_go_of_mindd_and_misses_nothing(
     assert [(getattr(each, "value", None) or each.payload)[0] for each in replies] == [*expected]
     assert rpc is rpcs.EPISODIC_TAIL or list(stream) == []
     assert len(spy.calls) > 1
+
+
+def test_large_calls_are_paced_only_while_another_run_is_at_work(lab):
+    stub = lab.stub(shares={"mib_per_second": 0.001})
+    a, b, large = lab.run(stub, "a"), lab.run(stub, "b"), bytes(200_000)
+    assert [a.put("run/a/x", large).version for _ in range(3)] == [1, 2, 3]
+    eventually(lambda: b.put("run/b/x") and not succeeds(a.put, "run/a/x", large))
+    assert b.put("run/b/y").version == a.append("run/a/log").cursor == 1

@@ -108,6 +108,13 @@ def test_messages_over_4_mib_are_a_429_both_ways(post):
     assert post(rpcs.KV_MULTI_GET, {"namespace": "hived", "keys": keys})[0] == 429
 
 
+def test_a_head_that_never_ends_costs_its_connection(post):
+    with pytest.raises(ConnectionError):
+        post.send(b"POST / HTTP/1.1\r\nx: ")
+        for _ in range(1000):
+            post.send(b"x" * 100_000)
+
+
 def test_a_stream_is_a_line_for_each_result_and_one_for_an_error(lab):
     def fail_if_limited(handler, call, request):
         yield from handler(call, request)

@@ -190,6 +190,12 @@ def test_the_guard_reaches_mindd_over_mutual_tls(lab, pki):
     assert lab.run(guard).put("run/a/x").version == 1
 
 
+def test_tls_files_may_start_with_a_byte_order_mark(lab, pki):
+    for name in "server.pem", "server.key", "ca.pem":
+        (pki / name).write_text((pki / name).read_text(), encoding="utf-8-sig")
+    assert lab.stub(server={"grpc": {"tcp": ANY_PORT, "tls": mutual_tls(pki)}}).endpoint
+
+
 def test_bad_tls_files_are_named(lab, pki):
     for change, problem in [
         ({"key_file": pki / "client.key"}, "cert_file and key_file: not PEM, encrypted, or not a"),

@@ -1,5 +1,6 @@
 """The gRPC listener, with health and reflection."""
 
+import codecs
 import socket
 import ssl
 import threading
@@ -252,10 +253,15 @@ def _credentials(tls: config.ServerTls) -> grpc.ServerCredentials | None:
         return None
     assert tls.key_file and tls.cert_file
     return grpc.ssl_server_credentials(
-        [(tls.key_file.read_bytes(), tls.cert_file.read_bytes())],
-        tls.client_ca_file.read_bytes() if tls.client_ca_file else None,
+        [(_pem(tls.key_file), _pem(tls.cert_file))],
+        _pem(tls.client_ca_file) if tls.client_ca_file else None,
         tls.require_client_cert,
     )
+
+
+def _pem(path: Path) -> bytes:
+    """Without a byte order mark, which OpenSSL skips and grpcio does not."""
+    return path.read_bytes().removeprefix(codecs.BOM_UTF8)
 
 
 def tls_context(tls: config.ServerTls) -> ssl.SSLContext | None:

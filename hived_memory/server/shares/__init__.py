@@ -14,7 +14,7 @@ from hived_memory.server.call import Call, Handler, StatusError
 from hived_memory.server.shares.passage import Commons, Passage
 from hived_memory.server.shares.streams import Download, Upload
 
-_SWEEP_SECONDS = 0.1
+_SWEEP_SECONDS = 0.25
 
 
 class Shares:

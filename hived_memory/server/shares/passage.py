@@ -23,11 +23,11 @@ _LARGE_TIME_SHARE, _WALK_TIME_SHARE = 1 / 4, 1 / 2
 
 _SMALL = Lane("calls", 16, 64)
 _SMALL_IN_COMPANY = 3
-_FIRST = Lane("calls", 2, 12)
+_FIRST = Lane("calls", 2, 6)
 """For calls whose size cannot be foreseen."""
-_BYTES = Lane("bytes in flight", 4 * MIB, 24 * MIB, most_waiting=128)
+_BYTES = Lane("bytes in flight", 4 * MIB, 12 * MIB, most_waiting=128)
 _WALKS = Lane("calls that walk the whole Colony", 1, 4)
-STREAMS = Lane("streams", 4, 16)
+STREAMS = Lane("streams", 4, 12)
 
 
 class _Run(NamedTuple):
@@ -139,9 +139,13 @@ class Passage:
         expected = 0 if self._idles else self._expected.get(self._rpc)
         is_stream = self._rpc.streams and not self._idles
         if expected and expected > LARGE:
-            self._keep_pace(size := min(expected, _BYTES.per_run), until)
+            was_paced, size = self._pace.has_company, min(expected, _BYTES.per_run)
+            self._keep_pace(size, until)
             lane, weight = (STREAMS, 2) if is_stream else (_BYTES, max(size, MIB // 2))
             self._take(lane, until, weight)
+            if not was_paced and self._pace.has_company:  # Or a whole backlog would go unpaced.
+                self._give_back()
+                self._wait_for_turn(until)
             return
         self._take(STREAMS if is_stream else _FIRST if expected is None else _SMALL, until)
         learned = self._expected.get(self._rpc)
@@ -152,7 +156,7 @@ class Passage:
     def _keep_pace(self, size: int, until: float) -> None:
         if not self._pace.spend_in_line(size / self._commons.bytes_per_second, until):
             raise self._refusal(_BYTES)
-        self._paid += size
+        self._paid = max(self._paid, size)
 
     def _take(self, lane: Lane, until: float, weight: int = 1) -> None:
         share = _SMALL_IN_COMPANY if lane is _SMALL and self._pace.has_company else lane.per_run
