@@ -60,10 +60,9 @@ class Operator(Inspector):
 
         `missing_ok` also sends to a Run that has not written yet.
         """
-        with suppress(*[errors.NotFoundError] * missing_ok):
-            if self.info(colony, uid).status in ("closed", "purged"):
-                message = f"Run {uid!r:.80} is closed, so no Drone would read the message"
-                raise errors.RunClosedError(message, run=uid)
+        if self._look_up(colony, uid, missing_ok).status in ("closed", "purged"):
+            message = f"Run {uid!r:.80} is closed, so no Drone would read the message"
+            raise errors.RunClosedError(message, run=uid)
         scope = Scope.of_run(uid)
         with self._connect(colony, _SEND, [scope.prefix]) as clients:
             inbox = inbox_of(clients.context(scope), uid)
@@ -124,9 +123,7 @@ class Operator(Inspector):
             raise errors.InvalidInputError(
                 f"attempts count from 1, so there is no {attempt!r:.40}; leave it out to revoke all"
             )
-        if not missing_ok:
-            self.info(colony, uid)
-        scope = Scope.of_run(uid)
+        run, scope = self._look_up(colony, uid, missing_ok), Scope.of_run(uid)
         with self._connect(colony, ["kv.put"], [scope.prefix]) as clients:
             wait = run_blocking(fencing.raise_to(clients.kv, scope, Fence(revoked=revoked)))
         if wait is None:
@@ -137,7 +134,7 @@ class Operator(Inspector):
                 run=uid,
             )
         time.sleep(wait)
-        return self.info(colony, uid)
+        return run
 
     def close(
         self, colony: str, uid: str, *, outcome: Outcome | None = None, missing_ok: bool = False
@@ -149,9 +146,7 @@ class Operator(Inspector):
         """
         if outcome not in (None, *get_args(Outcome)):
             raise errors.InvalidInputError(f"outcome is one of {', '.join(get_args(Outcome))}")
-        run, scope = RunInfo(uid), Scope.of_run(uid)
-        with suppress(*[errors.NotFoundError] * missing_ok):
-            run = self.info(colony, uid)
+        run, scope = self._look_up(colony, uid, missing_ok), Scope.of_run(uid)
         with self._connect(colony, _CLOSE, [scope.prefix]) as clients:
             # First, so that a Run that reads as closed is fenced. These two are refused below.
             if run.status not in ("damaged", "incomplete"):
@@ -171,9 +166,7 @@ class Operator(Inspector):
         `thorough` reads through all of the Colony's events, for those that went by neither a guard
         nor this release. It takes a uid of which there is no other trace.
         """
-        run = RunInfo(uid)
-        with suppress(*[errors.NotFoundError] * thorough):
-            run = self.info(colony, uid)
+        run = self._look_up(colony, uid, missing_ok=thorough)
         prefixes = Scope.of_run(uid).prefixes
         with self._connect(colony, purge.OPS, prefixes) as clients:
             return run_blocking(purge.Purge(clients, run, self._progress).run(thorough))
@@ -205,3 +198,8 @@ class Operator(Inspector):
                 progress=self._progress,
             )
             return run_blocking(cut)
+
+    def _look_up(self, colony: str, uid: str, missing_ok: bool) -> RunInfo:
+        with suppress(*[errors.NotFoundError] * missing_ok):
+            return self.info(colony, uid)
+        return RunInfo(uid)
