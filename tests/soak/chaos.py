@@ -115,9 +115,7 @@ class Chaos:
             return False
         run = job.run
         self._keeper.start_attempt(job)
-        operator = Operator(
-            self._servers.issuer(dice.choice(self._servers.guards).own_endpoint, 60), retry_for=0
-        )
+        operator = Operator(self._issuer(dice.choice(self._servers.guards)), timeout=2)
         try:
             await asyncio.to_thread(operator.revoke, run.colony, run.uid, attempt=run.attempt)
         except HivedMemoryError:  # Another fault got in the way.
@@ -201,16 +199,17 @@ class Chaos:
     async def _try_late(self, run, rpc, kind, **fields):
         """With a fresh token of that attempt, at each guard. Says whether any gave an answer."""
         await asyncio.sleep(_FENCED_WITHIN)
-        statuses = set()
-        for guard in self._servers.guards:
-            if guard.proxy.target_port:
-                token = self._servers.issuer(guard.own_endpoint, 60).grant(run).token
-                statuses.add(
-                    await guard.status_of(token, rpc, key=f"run/{run.uid}/kv/late", **fields)
-                )
+        key = f"run/{run.uid}/kv/late"
+        statuses = {
+            await guard.status_of(self._issuer(guard).grant(run).token, rpc, key=key, **fields)
+            for guard in self._servers.guards
+        }
         if StatusCode.OK in statuses:
             self.violations.append(Violation(kind, f"by {run.uid}/{run.attempt}"))
         return bool(statuses & {StatusCode.OK, StatusCode.PERMISSION_DENIED})
+
+    def _issuer(self, guard):
+        return self._servers.issuer(guard.proxy.endpoint, 60)
 
     def _a_guarded_job(self, dice):
         jobs = [job for job in self._keeper.open_jobs() if job.ref and job.run.colony != IN_FILE]

@@ -16,6 +16,7 @@ from tests.soak.processes import Child, until
 from tests.soak.proxy import Proxy
 
 _SERVING = re.compile(rb'"msg":"serving","grpc":"127\.0\.0\.1:(\d+)"')
+_CANARY = Run(COLONIES[0], "agent", "canary")
 _POSTGRES_PROFILE = {
     "tenant_isolation": True,
     "backends": [
@@ -79,6 +80,8 @@ class Server(Child):
         await super().kill()
 
     async def status_of(self, token, rpc, **fields):
+        if not self.proxy.target_port:
+            return StatusCode.UNAVAILABLE
         return await asyncio.to_thread(wire.status_of, self.own_endpoint, token, rpc, **fields)
 
     async def until_it_answers(self, status, token, what):
@@ -142,7 +145,7 @@ class Servers:
 
     async def _until_guards_answer(self, status, key, what):
         for guard in self.guards:
-            grant = self.issuer(guard.own_endpoint, 600, key).grant(Run(COLONIES[0], "a", "canary"))
+            grant = self.issuer(guard.proxy.endpoint, 600, key).grant(_CANARY)
             await guard.until_it_answers(status, grant.token, what)
 
     def _configure_stub(self, *trusted):
