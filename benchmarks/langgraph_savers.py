@@ -10,6 +10,7 @@ import random
 import shlex
 import shutil
 import signal
+import sqlite3
 import statistics
 import subprocess
 import sys
@@ -291,6 +292,9 @@ def time_store(store: BaseStore, query: str | None) -> dict[str, float]:
 def compare_stores() -> None:
     vectors: Any = {"dims": 256, "embed": embed, "fields": ["text"]}
     for what, index, query in (("no index", None, None), ("vectors", vectors, "the for statement")):
+        if index and not hasattr(sqlite3.Connection, "enable_load_extension"):
+            print("Vectors are skipped: SqliteStore needs a Python that loads SQLite extensions.")
+            continue
         with tempfile.TemporaryDirectory() as folder:
             with RunMemory(local(f"{folder}/ours", run="chat")) as memory:
                 ours = time_store(HivedStore(memory, index=index or False), query)

@@ -201,18 +201,18 @@ class KV(Blocking[AsyncKV]):
     update = blocking(AsyncKV.update)
 
 
-async def pages(kv: AsyncKV, prefix: str, *, first: int) -> AsyncGenerator[list[Item], None]:
-    """What `kv.list` returns, for a caller that may stop early. The pages grow from `first`."""
-    scope, after, limit = kv._scope, "", min(first, _KEYS_PER_CALL)
+async def walk(kv: AsyncKV, prefix: str, *, expect: int) -> AsyncGenerator[Item, None]:
+    """What `kv.list` returns, for a caller that may stop after about so many."""
+    scope, after, limit = kv._scope, "", min(expect, _KEYS_PER_CALL)
+    start, kv_prefix = scope.kv_scan_prefix(prefix), scope.kv_prefix
     while True:
-        page = await kv._client.scan(
-            scope.kv_scan_prefix(prefix), values=True, after=after, limit=limit
-        )
-        named = [(mapping.name_of(each.key, scope.kv_prefix, each.metadata), each) for each in page]
-        yield [_item(key, record) for key, record in named if key.startswith(prefix)]
+        page = await kv._client.scan(start, values=True, after=after, limit=limit)
+        for record in page:
+            if (key := mapping.name_of(record.key, kv_prefix, record.metadata)).startswith(prefix):
+                yield _item(key, record)
         if len(page) < limit:
             return
-        after, limit = page[-1].key, min(4 * limit, _KEYS_PER_CALL)
+        after, limit = page[-1].key, min(2 * limit, _KEYS_PER_CALL)
 
 
 async def keys(kv: AsyncKV, prefix: str) -> list[str]:

@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeAlias
 import msgspec
 from langgraph.store import base
 from langgraph.store.base import GetOp, ListNamespacesOp, Op, PutOp, Result, SearchItem, SearchOp
-from xxhash import xxh3_128_hexdigest
+from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 
 from hived_memory import errors, mapping
 from hived_memory.drone import kv
@@ -131,7 +131,7 @@ class HivedStore(base.BaseStore):
             record.update(created_at=old.get("created_at", now), updated_at=now, documents=ids)
             await memory.kv.put(key, record, ttl=None if op.ttl is None else 60 * op.ttl)
         if texts:
-            metadata = {_ITEM: key, **_labels(op.namespace)}
+            metadata = {_ITEM: key, **_labels(op.namespace, op.value)}
             await memory.knowledge.add_many(
                 Document(text, id=id, metadata=metadata, vector=vectors.get(text))
                 for id, text in zip(ids, texts, strict=True)
@@ -169,20 +169,20 @@ class HivedStore(base.BaseStore):
             depth = 0 if len(chosen) >= wanted or len(hits) < depth else depth * 8
         if len(chosen) < wanted:
             prefix = mapping.langgraph_prefix(op.namespace_prefix)
-            async with aclosing(kv.pages(self._memory.kv, prefix, first=wanted)) as pages:
-                async for page in pages:
-                    for item in page:
-                        if passes(_record(item)["value"]):
-                            chosen.setdefault(item.key, (item, None))
-                    if len(chosen) >= wanted:
-                        break
+            expect = wanted * (4 if op.filter else 1)
+            async with aclosing(kv.walk(self._memory.kv, prefix, expect=expect)) as others:
+                async for item in others:
+                    if passes(_record(item)["value"]):
+                        chosen.setdefault(item.key, (item, None))
+                        if len(chosen) == wanted:
+                            break
         return [
             SearchItem(**await self._read(item, op.refresh_ttl), score=score)
             for item, score in list(chosen.values())[op.offset : wanted]
         ]
 
     async def _hits(self, op: SearchOp, asked: _Vectors, top_k: int) -> list[Hit]:
-        vector, where = asked.get(op.query or ""), _labels(op.namespace_prefix)
+        vector, where = asked.get(op.query or ""), _labels(op.namespace_prefix, op.filter)
         query = _embeddable(op.query or "") if vector is None else ""
         return await self._memory.knowledge.search(query, vector=vector, top_k=top_k, where=where)
 
@@ -204,8 +204,18 @@ def _record(item: kv.Item) -> dict[str, Any]:
     return item.value
 
 
-def _labels(namespace: Sequence[str]) -> dict[str, str]:
-    return {f"langgraph-{at}": label for at, label in enumerate(("store", *namespace))}
+def _labels(namespace: Sequence[str], fields: Mapping[str, Any] | None) -> dict[str, str]:
+    """A document's metadata, or a search's. It lets mindD apply a filter's plain values."""
+    labels = {f"langgraph-{at}": label for at, label in enumerate(("store", *namespace))}
+    for name, value in (fields or {}).items():
+        if isinstance(value, str | int | float) and isinstance(name, str) and name.isidentifier():
+            spelled = (
+                str.encode(value, errors="replace")
+                if isinstance(value, str)
+                else b"%d" % hash(value)
+            )
+            labels[f"langgraph-{name}"] = xxh3_64_hexdigest(spelled)
+    return labels
 
 
 def _fields_of(value: object) -> object:
