@@ -40,10 +40,20 @@ _REST_PER_READ, _REST_PER_KEY, _REST_PER_BYTE = 0.1, 0.001, 0.5e-6
 @dataclass(eq=False)
 class _Waiter:
     capability: Capability
-    session: str
     watch: Watch | None
     bell: SimpleQueue[int | None] = field(default_factory=SimpleQueue)
     """Rung with a cursor, or with None if news can no longer be heard."""
+
+
+@dataclass(eq=False)
+class _Session:
+    """It lingers after its last waiter, so that a hold that is renewed needs no new look."""
+
+    waiters: set[_Waiter] = field(default_factory=set)
+    looked: int | None = None
+    heard: int = 0
+    """Its newest cursor, by a look and by the feed since."""
+    used_at: float = 0.0
 
 
 @dataclass(eq=False)
@@ -51,11 +61,10 @@ class _Feed:
     """One namespace of one Colony."""
 
     ending: Ending = field(default_factory=Ending)
-    sessions: dict[str, set[_Waiter]] = field(default_factory=dict)
+    sessions: dict[str, _Session] = field(default_factory=dict)
     is_listening: bool = True
     has_started: SimpleQueue[None] = field(default_factory=SimpleQueue)
     """Holds one item from when the feed knows the cursor that it starts at."""
-    used_at: float = 0.0
 
 
 def is_held(call: Call) -> bool:
@@ -87,15 +96,19 @@ class News:
 
     def _hold(self, call: Call, request: episodic.RangeRequest) -> Iterator[episodic.Event]:
         seconds, watch = _terms(call)
-        waiter, after = _Waiter(call.capability, request.session_id, watch), request.after_cursor
+        waiter, after = _Waiter(call.capability, watch), request.after_cursor
         call.on_end(lambda: waiter.bell.put(None))
         yield episodic.Event(cursor=after)
-        feed = self._join(request.namespace, waiter)
+        feed, session = self._join(request, waiter)
         try:
-            with suppress(Empty):
-                feed.has_started.put(feed.has_started.get(timeout=_LOOK_SECONDS))
-            # Only now: whatever this look misses, the feed will bring.
-            cursor: int | None = self._newest(call.capability, request.namespace, waiter.session)
+            if session.looked is None:
+                with suppress(Empty):
+                    feed.has_started.put(feed.has_started.get(timeout=2 * _LOOK_SECONDS))
+                # Only now: whatever this look misses, the feed will bring.
+                session.looked = self._newest(
+                    call.capability, request.namespace, request.session_id
+                )
+            cursor: int | None = max(session.looked, session.heard)
             if (cursor or 0) <= after:
                 with suppress(Empty):
                     left = call.time_remaining()
@@ -106,18 +119,20 @@ class News:
                 raise StatusError("UNAVAILABLE", "the wait was broken off")
             yield episodic.Event(cursor=max(cursor, after))
         finally:
-            self._leave(feed, waiter)
+            session.used_at = time.monotonic()
+            session.waiters.discard(waiter)
 
-    def _join(self, namespace: str, waiter: _Waiter) -> _Feed:
-        name = waiter.capability.tenant, namespace
+    def _join(self, request: episodic.RangeRequest, waiter: _Waiter) -> tuple[_Feed, _Session]:
+        name = waiter.capability.tenant, request.namespace
         with self._lock:
             if not (feed := self._feeds.get(name)) or not feed.is_listening:
                 feed = self._feeds[name] = _Feed()
-                self._start(feed, waiter.capability, namespace)
-            feed.sessions.setdefault(waiter.session, set()).add(waiter)
+                self._start(feed, waiter.capability, request.namespace)
+            session = feed.sessions.setdefault(request.session_id, _Session())
+            session.waiters.add(waiter)
         if self._is_closed or not feed.is_listening:
             waiter.bell.put(None)
-        return feed
+        return feed, session
 
     def _start(self, feed: _Feed, capability: Capability, namespace: str) -> None:
         try:
@@ -130,16 +145,9 @@ class News:
             feed.has_started.put(None)
             feed.ending.end()
 
-    def _leave(self, feed: _Feed, waiter: _Waiter) -> None:
-        with self._lock:
-            feed.used_at = time.monotonic()
-            feed.sessions[waiter.session].discard(waiter)
-            if not feed.sessions[waiter.session]:
-                del feed.sessions[waiter.session]
-
     def _waiters(self, feed: _Feed) -> list[_Waiter]:
         with self._lock:
-            return [waiter for waiters in feed.sessions.values() for waiter in waiters]
+            return [waiter for each in feed.sessions.values() for waiter in each.waiters.copy()]
 
     def _newest(self, capability: Capability, namespace: str, session: str = "") -> int:
         request = episodic.RangeRequest(
@@ -176,8 +184,10 @@ class News:
         with suppress(StatusError):
             for event in self._backend(call, request):
                 cursor = event.cursor
-                for waiter in tuple(feed.sessions.get(event.session_id, ())):
-                    waiter.bell.put(cursor)
+                if session := feed.sessions.get(event.session_id):
+                    session.heard = cursor
+                    for waiter in session.waiters.copy():
+                        waiter.bell.put(cursor)
         return cursor
 
     def _tend(self) -> None:
@@ -185,8 +195,14 @@ class News:
         while True:
             time.sleep(max(rest, _LEAST_REST))
             with self._lock:
+                long_ago = time.monotonic() - _LINGER_SECONDS
                 for name, feed in list(self._feeds.items()):
-                    if not feed.sessions and time.monotonic() > feed.used_at + _LINGER_SECONDS:
+                    feed.sessions = {
+                        id: session
+                        for id, session in feed.sessions.items()
+                        if session.waiters or session.used_at > long_ago
+                    }
+                    if not feed.sessions:
                         del self._feeds[name]
                         feed.ending.end()
                 if self._is_closed or not (feeds := list(self._feeds.values())):
