@@ -3,6 +3,7 @@
 import asyncio
 import tempfile
 from collections.abc import Callable
+from contextvars import ContextVar
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -18,16 +19,21 @@ from hived_memory import AsyncRunMemory, RunMemory, local
 from hived_memory.integrations.pydantic_ai import HivedDurability
 
 _TURNS = 50
-_ROUNDS = 9
+_ROUNDS = 7
+_WAITS = (0, 0.005)
+"""Seconds that the model and the tool take. While they wait, a journal ships its events."""
+_wait = ContextVar("wait", default=0.0)
 
 
 async def respond(messages: list[ModelMessage], _: AgentInfo) -> ModelResponse:
+    await asyncio.sleep(_wait.get())
     turn = len(messages) // 2
     part = ToolCallPart("read", {"page": turn}) if turn < _TURNS else TextPart("done")
     return ModelResponse([part], usage=RequestUsage(input_tokens=100, output_tokens=10))
 
 
 async def read(page: int) -> str:
+    await asyncio.sleep(_wait.get())
     return prose(page, 1000)
 
 
@@ -61,10 +67,14 @@ async def compare(folder: Path) -> None:
 
         return run_and_flush
 
-    bare, dbos, *ours = await race(_ROUNDS, runner("bare", read), theirs, *map(flushed, handles))
-    print(f"A run of {_TURNS} tool turns takes {bare * 1e3:.0f} ms without durability.")
-    for memory, seconds in zip(handles, ours, strict=True):
-        report(f"{type(memory).__name__}: time added", seconds - bare, dbos - bare, at_least=3)
+    contenders = runner("bare", read), theirs, *map(flushed, handles)
+    for wait in _WAITS:
+        _wait.set(wait)
+        bare, dbos, *ours = await race(_ROUNDS, *contenders)
+        print(f"{_TURNS} tool turns with waits of {wait * 1e3:g} ms take {bare * 1e3:.0f} ms bare.")
+        for memory, seconds in zip(handles, ours, strict=True):
+            report(f"{type(memory).__name__}: time added", seconds - bare, dbos - bare, at_least=3)
+    for memory in handles:
         await done(memory.close())
 
 
