@@ -1,5 +1,6 @@
 """What a thread's next commit adds: checkpoints, writes, and new messages for the transcript."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from operator import is_
@@ -8,6 +9,7 @@ from typing import Any
 from langchain_core.messages import RemoveMessage
 from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint, CheckpointMetadata
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
+from langgraph.constants import START
 from langgraph.types import Overwrite
 from msgspec.structs import replace
 
@@ -52,7 +54,7 @@ class Draft:
             Saved(parent[0], checkpoint["id"], parent[1], body, described, channels)
         )
         for channel, value in values.items():
-            self._tell(value, channel)
+            self._tell(value, None if channel == START else channel)  # An input has no id yet.
 
     def put_writes(
         self, leaves: Leaves, at: Place, writes: Sequence[tuple[str, Any]], task: str, path: str
@@ -107,14 +109,20 @@ class Draft:
         start = len(earlier) if all(map(is_, earlier, items)) else 0
         if channel:
             self._last_seen[channel] = items
-        for at, message in enumerate(items[start:], start):
+        ranks: Counter[str] | None = None
+        for message in items[start:]:
             if not is_message(kind := type(message)) or kind is RemoveMessage:
                 continue
             if not (name := message.id) and channel:
-                rank = sum(getattr(e, "content", None) == message.content for e in items[:at])
-                name = f"{rank}:{message.type}:{message.content}"
+                ranks = ranks or Counter(map(_text_of, items[:start]))
+                ranks[text := _text_of(message)] += 1
+                name = f"{ranks[text]}:{message.type}:{text}"
             if name and (key := digest(name)) not in self.index.told:
                 self._events.setdefault(key, _event(message))
+
+
+def _text_of(message: object) -> str:
+    return "" if getattr(message, "id", None) else str(getattr(message, "content", ""))
 
 
 def _event(message: Any) -> Event:

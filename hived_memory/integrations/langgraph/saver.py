@@ -7,6 +7,7 @@ import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
 from hashlib import sha256
+from itertools import islice
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from langchain_core.runnables import RunnableConfig
@@ -40,6 +41,7 @@ from hived_memory.integrations.langgraph.thread import Thread, Turn
 P = ParamSpec("P")
 T = TypeVar("T")
 _Method: TypeAlias = Callable[Concatenate["HivedSaver", P], Coroutine[Any, Any, T]]
+_Opener: TypeAlias = Callable[[], CheckpointTuple]
 
 _LONGEST_ID = 900
 _TURN = "__pregel_hived_turn"  # LangGraph keeps keys with this prefix out of what it streams.
@@ -91,6 +93,7 @@ class HivedSaver(BaseCheckpointSaver[Any]):
         self._delta_channels: set[str] = set()
 
     def __bool__(self) -> bool:
+        """A graph asks this as it starts, which is our one chance to change its durability."""
         callers.prefer_sync((frame := inspect.currentframe()) and frame.f_back)
         return True
 
@@ -145,15 +148,12 @@ class HivedSaver(BaseCheckpointSaver[Any]):
         self._runtime.check()
         id = str(given)
         if not (thread := self._threads.get(id)):
-            name = (
-                id if len(id) <= _LONGEST_ID else id[:_LONGEST_ID] + sha256(id.encode()).hexdigest()
-            )
-            journal = open_journal(self._memory, mapping.LANGGRAPH_JOURNALS + name)
-            thread = self._threads.setdefault(
-                id, Thread(id, journal, self._inheritance, tells=self._tells)
-            )
+            ending = sha256(id.encode()).hexdigest() if len(id) > _LONGEST_ID else ""
+            name = mapping.LANGGRAPH_JOURNALS + id[:_LONGEST_ID] + ending
+            new = Thread(id, open_journal(self._memory, name), self._inheritance, tells=self._tells)
+            thread = self._threads.setdefault(id, new)
         if self._awake.pop(id, None) is None and len(self._awake) >= _THREADS_KEPT:
-            for oldest in builtins.list(self._awake.values())[:2]:
+            for oldest in [*islice(self._awake.values(), 2)]:
                 if time.monotonic() - oldest.used_at > _IDLE_SECONDS:
                     self._awake.pop(oldest.id, None)
                     await oldest.rest()
@@ -171,10 +171,8 @@ class HivedSaver(BaseCheckpointSaver[Any]):
         for name in await self._memory.journal_names(mapping.LANGGRAPH_JOURNALS):
             id = name.removeprefix(mapping.LANGGRAPH_JOURNALS)
             if len(id) > _LONGEST_ID:
-                stored = await open_journal(self._memory, name).reader.load(
-                    None, records.open_volume
-                )
-                id = Index(id, stored.state).title.thread
+                reader = open_journal(self._memory, name).reader
+                id = Index(id, (await reader.load(None, records.open_volume)).state).title.thread
             ids.add(id)
         return [await self._thread(id) for id in ids]
 
@@ -195,7 +193,7 @@ class HivedSaver(BaseCheckpointSaver[Any]):
             if turn:
                 turn.loops[namespace] = caller.loop
 
-        def query(index: Index) -> Callable[[], CheckpointTuple] | None:
+        def query(index: Index) -> _Opener | None:
             return index.opener(leaves, saved) if (saved := index.find(namespace, id)) else None
 
         load = await thread.read(query, is_fresh=bool(turn))
@@ -207,7 +205,7 @@ class HivedSaver(BaseCheckpointSaver[Any]):
         filter: dict[str, Any] | None,
         before: RunnableConfig | None,
         limit: int | None,
-    ) -> builtins.list[Callable[[], CheckpointTuple]]:
+    ) -> builtins.list[_Opener]:
         given, leaves = (config or {}).get("configurable", {}), self._leaves
         namespace, id = given.get("checkpoint_ns"), given.get("checkpoint_id")
         end = get_checkpoint_id(before) if before else None
@@ -219,22 +217,15 @@ class HivedSaver(BaseCheckpointSaver[Any]):
 
         def is_wanted(saved: Saved) -> bool:
             is_there = namespace in (None, saved.namespace) and id in (None, saved.id)
-            return (
-                is_there
-                and not (end and saved.id >= end)
-                and (not filter or matches(saved.metadata))
-            )
+            is_in_time = not end or saved.id < end
+            return is_there and is_in_time and (not filter or matches(saved.metadata))
 
-        def query(index: Index) -> builtins.list[tuple[str, Callable[[], CheckpointTuple]]]:
-            return [
-                (each.id, index.opener(leaves, each)) for each in index.select(is_wanted, limit)
-            ]
+        def query(index: Index) -> builtins.list[tuple[str, _Opener]]:
+            chosen = index.select(is_wanted, limit)
+            return [(each.id, index.opener(leaves, each)) for each in chosen]
 
-        threads = (
-            [await self._thread(given["thread_id"])]
-            if "thread_id" in given
-            else await self._all_threads()
-        )
+        is_one = "thread_id" in given
+        threads = [await self._thread(given["thread_id"])] if is_one else await self._all_threads()
         found = [each for thread in threads for each in await thread.read(query)]
         return [load for _, load in sorted(found, key=lambda each: each[0], reverse=True)[:limit]]
 
@@ -281,6 +272,7 @@ class HivedSaver(BaseCheckpointSaver[Any]):
 
         def change(draft: Draft) -> float | None:
             draft.put_writes(leaves, (namespace, id or ""), writes, task_id, task_path)
+            # If the graph has moved on, its checkpoint is on the way, and takes these along.
             reached = turn and callers.checkpoint_of(turn.loops.get(namespace))
             if reached and reached != id and not thread.has(namespace, reached):
                 return None
@@ -318,9 +310,7 @@ class HivedSaver(BaseCheckpointSaver[Any]):
         def has_any(index: Index) -> bool:
             return bool(index.select(functools.partial(is_doomed, index), None))
 
-        threads = (
-            [each for each in await self._all_threads() if await each.read(has_any)] if runs else []
-        )
+        threads = [each for each in await self._all_threads() if await each.read(has_any)]
         for thread in threads:
             await thread.drop(self._leaves, is_doomed)
         await self._leave_format_1(threads)

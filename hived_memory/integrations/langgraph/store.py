@@ -207,7 +207,7 @@ def _record(item: kv.Item) -> dict[str, Any]:
 def _labels(namespace: Sequence[str], fields: Mapping[str, Any] | None) -> dict[str, str]:
     """A document's metadata, or a search's. It lets mindD apply a filter's plain values."""
     labels = {f"langgraph-{at}": label for at, label in enumerate(("store", *namespace))}
-    for name, value in (fields or {}).items():
+    for name, value in (fields or {}).items():  # Equal numbers hash alike, in any process.
         if isinstance(value, str | int | float) and isinstance(name, str) and name.isidentifier():
             spelled = (
                 str.encode(value, errors="replace")
