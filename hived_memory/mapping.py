@@ -352,6 +352,13 @@ def unspell(spelled: str) -> str:
     return spelled if spelled.startswith(_HASHED) else unquote(spelled.replace("~", "%"))
 
 
+def respell(listed: str, what: str) -> str:
+    """The segment of a name that `unspell` may have left as its hash."""
+    return (
+        listed if re.fullmatch(f"{_HASHED}[0-9a-f]{{64}}", str(listed)) else segment(listed, what)
+    )
+
+
 def scope_of_named_head(key: str) -> Scope | None:
     """The scope in which `key` is the head of a named journal, if it is one."""
     match = re.fullmatch(r"([^/]+/[^/]+/)heads/[^/]+/[^/]+", key)

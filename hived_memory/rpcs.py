@@ -12,8 +12,8 @@ WAIT_HEADER, WATCH_HEADER = "hived-wait", "hived-watch"
 MAX_MESSAGE_BYTES = 4 * 1024 * 1024
 """The largest request that mindD takes, and the largest reply that its HTTP gateway passes on."""
 
-REPLACED, CLOSED = "replaced: ", "closed: "
-"""How the fence's refusals of a write begin. Their status is PERMISSION_DENIED."""
+REPLACED, CLOSED, REVOKED = "replaced: ", "closed: ", "revoked: "
+"""How the fence's refusals begin. Their status is PERMISSION_DENIED."""
 
 Request = TypeVar("Request", bound=Message)
 Reply = TypeVar("Reply", bound=Message)
