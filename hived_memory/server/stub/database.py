@@ -33,7 +33,7 @@ _SETTINGS = """
     PRAGMA fullfsync = ON; -- For macOS.
     PRAGMA wal_autocheckpoint = 1000; -- Pages.
     PRAGMA cache_size = -16384; -- KiB
-    PRAGMA secure_delete = OFF; -- Some builds would write each freed page once more.
+    PRAGMA secure_delete = ON; -- Or what was purged would stay in the free pages.
 """
 
 
@@ -46,6 +46,8 @@ class Database:
     def __init__(self, path: Path | None) -> None:
         self.lock = threading.RLock()
         self.blobs: Blobs = MemoryBlobs()
+        self.at_close: set[str] = set()
+        """Statements that tidy up, and cost too much to run at every write."""
         self._wal: WalFlusher | None = None
         self._cursors: list[sqlite3.Cursor] = []
         try:
@@ -127,8 +129,10 @@ class Database:
 
     def close(self) -> None:
         with self.lock:
-            with suppress(OSError):
+            with suppress(OSError, sqlite3.Error):
                 self.flush()
+                while self.at_close:
+                    self.execute(self.at_close.pop())
             self._opened.close()
 
 

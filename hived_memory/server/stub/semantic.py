@@ -245,6 +245,8 @@ class Semantic(Store):
         def write() -> semantic.ExpireResponse:
             oldest = ranking.best(selection.rows(self.db, "-number"), request.max_rows)
             ended = self._end(statement, space, [id for id, _ in oldest], now)
+            if statement == _HARD_DELETE and ended < request.max_rows:  # The end of a purge.
+                self.db.execute(word_index.MERGE)
             return semantic.ExpireResponse(affected=ended)
 
         return self.db.write(write)
@@ -255,6 +257,7 @@ class Semantic(Store):
     def _end(self, statement: str, space: str, ids: Sequence[str], time: int) -> int:
         if statement == _HARD_DELETE:
             word_index.remove(self.db, space, ids)
+            self.db.at_close.add(word_index.MERGE)
         targets = ({"space": space, "id": id, "time": time} for id in ids)
         return self.db.execute_many(statement, targets).rowcount
 

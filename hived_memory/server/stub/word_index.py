@@ -10,6 +10,9 @@ from hived_memory.server.stub.ranking import Ranking
 from hived_memory.server.stub.selection import Selection
 from hived_memory.server.stub.terms import tagged
 
+MERGE = "INSERT INTO record_terms (record_terms) VALUES ('optimize')"
+"""Rewrites the index without the words of removed records, which stay in it until then."""
+
 _RANKED = """
     SELECT rowid, -bm25(record_terms) AS score FROM record_terms WHERE record_terms MATCH ?
     ORDER BY score DESC LIMIT ?
