@@ -142,19 +142,26 @@ class ArchiveReader:
 def writing(path: Path) -> Iterator[ArchiveWriter]:
     """The file appears whole or not at all, and only its owner can read it."""
     with _explained(path, "write"):
-        if path.exists() and path.stat().st_size:
-            with path.open("rb") as existing:
-                if existing.read(len(_MAGIC)) != _MAGIC:
-                    message = f"{path} exists and is not an export; name another file"
-                    raise InvalidInputError(message, path=str(path))
-        descriptor, partial = tempfile.mkstemp(".partial", ".export-", path.parent)
+        if path.exists() and not _is_replaceable(path):
+            message = f"{path} exists and is not an export; name another file"
+            raise InvalidInputError(message, path=str(path))
+        target = Path(os.path.realpath(path))  # A link stays a link.
+        descriptor, partial = tempfile.mkstemp(".partial", ".export-", target.parent)
         try:
             with os.fdopen(descriptor, "wb") as file:
                 yield (writer := ArchiveWriter(file))
                 writer.seal()
-            Path(partial).replace(path)
+            Path(partial).replace(target)
         finally:
             Path(partial).unlink(missing_ok=True)
+
+
+def _is_replaceable(path: Path) -> bool:
+    """An earlier export or an empty file is. A pipe or a device, such as /dev/null, is not."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as existing:
+        return existing.read(len(_MAGIC)) in (b"", _MAGIC)
 
 
 @contextmanager

@@ -80,9 +80,15 @@ async def export(
     for name in ("", *named):
         found = await heads.find(Site(clients.kv, clients.episodic, scope, name))
         if found and found.version > 1 and not found.head.deleted:
-            async for part in copying.parts(found):
-                file.add(part)
-                tally.add_part(part)
+            try:
+                async for part in copying.parts(found):
+                    file.add(part)
+                    tally.add_part(part)
+            except errors.DataLossError:
+                if (now := await heads.reread(found)) and now.has_erased(found):
+                    message = "a journal was deleted during the export; try again"
+                    raise errors.ConflictError(message) from None
+                raise
 
     async for item in clients.kv.walk(scope.kv_prefix, values=True):
         expires_at = item.expires_at.ToMicroseconds() if item.HasField("expires_at") else None

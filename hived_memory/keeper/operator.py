@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import get_args
 
-from hived_memory import errors
+from hived_memory import errors, mapping
 from hived_memory.clients.connection import DEFAULT_RETRY_FOR, DEFAULT_TIMEOUT
 from hived_memory.clients.runtime import run_blocking
 from hived_memory.drone.mailbox import MESSAGE, inbox_of
@@ -121,7 +121,8 @@ class Operator(Inspector):
         revoked = EVERY_ATTEMPT if attempt is None else attempt
         if type(revoked) is not int or not 1 <= revoked <= EVERY_ATTEMPT:
             raise errors.InvalidInputError(
-                f"attempts count from 1, so there is no {attempt!r:.40}; leave it out to revoke all"
+                f"there is no attempt {attempt!r:.40}: they count from 1 to {EVERY_ATTEMPT:,}; "
+                "leave it out to revoke all"
             )
         run, scope = self._look_up(colony, uid, missing_ok), Scope.of_run(uid)
         with self._connect(colony, ["kv.put"], [scope.prefix]) as clients:
@@ -187,6 +188,9 @@ class Operator(Inspector):
         """
         if not isinstance(since, datetime) or since.utcoffset() is None:
             raise errors.InvalidInputError("since= must be a datetime with a time zone")
+        with self._connect(colony, READ_KEYS, [mapping.ALL_RUNS]) as clients:
+            # With a token that can write, a mistyped file would be made, and found empty.
+            run_blocking(clients.kv.get(mapping.ALL_RUNS))
         ops = retention.OPS + (() if dry_run else retention.CUTTING_OPS)
         with self._connect(colony, ops, retention.PREFIXES) as clients:
             cut = retention.retain(

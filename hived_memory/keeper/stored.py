@@ -32,7 +32,9 @@ class StoredMemory:
         self.artifacts = Artifacts(AsyncArtifacts(self._context))
 
     def log(self, name: str) -> Log:
-        return Log(AsyncLog(self._context, self._context.scope.log_session(name)))
+        """By its name, or by the hash that `log_names` gives for a long one."""
+        session = self._context.scope.log_prefix + mapping.respell(name, "a log name")
+        return Log(AsyncLog(self._context, session))
 
     def log_names(self) -> list[str]:
         return self._names(self._context.scope.log_prefix)

@@ -7,6 +7,7 @@ import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -233,3 +234,24 @@ def test_a_write_that_the_disk_did_not_take_never_passes_for_stored(path, monkey
             memory.kv.put("k", b"v")
     with RunMemory(local(path, run="r")) as memory:
         memory.kv.put("k", b"v")
+
+
+def test_what_is_erased_cannot_be_read_out_of_the_file(path):
+    def left(*words):
+        stored = b"".join(each.read_bytes() for each in path.parent.glob("agent.db*"))
+        return [word for word in words if word.encode() in stored]
+
+    with RunMemory(local(path, run="r")) as memory:
+        memory.resume()
+        for step in range(5):
+            memory.commit(f"qqstate{step}" * 2000)
+        memory.knowledge.add("zzkept")
+        memory.knowledge.delete(memory.knowledge.add("xxgone"))
+    assert left("qqstate", "zzkept", "xxgone") == ["qqstate", "zzkept"]
+    Operator(Issuer(endpoint=f"sqlite:///{path}")).purge("local", "r")
+    assert left("qqstate", "zzkept") == []
+
+
+def test_retention_does_not_make_a_mistyped_file(path):
+    with pytest.raises(ConfigError, match="there is no data file"):
+        Operator(Issuer(endpoint=f"sqlite:///{path}")).retain("local", since=datetime.now(UTC))

@@ -1,5 +1,6 @@
 """Fork, export and restore."""
 
+import os
 import random
 import stat
 from contextlib import suppress
@@ -11,6 +12,7 @@ import pytest
 
 from hived_memory import (
     ConfigError,
+    ConflictError,
     DataLossError,
     Event,
     HivedMemoryError,
@@ -226,3 +228,31 @@ def test_the_golden_export_of_format_1_restores_whole(hive):
         assert [entry.payload for entry in memory.log("tools").read()] == ["search"]
         assert [entry.payload for entry in memory.mailbox.read()] == [{"approved": True}]
         assert memory.artifacts.get("out/report") == b"All is well."
+
+
+def test_an_export_replaces_no_pipe_and_no_link(tmp_path):
+    with RunMemory(local(tmp_path / "agent.db", run="r")) as memory:
+        memory.kv.put("key", 1)
+    operator = Operator(Issuer(endpoint=f"sqlite:///{tmp_path}/agent.db"))
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with pytest.raises(InvalidInputError, match="is not an export"):
+        operator.export("local", "r", pipe)
+    (link := tmp_path / "latest").symlink_to("monday")
+    operator.export("local", "r", link)
+    assert pipe.is_fifo()
+    assert link.is_symlink()
+    assert operator.restore("elsewhere", tmp_path / "monday").uid == "r"
+
+
+def test_a_journal_that_is_deleted_during_an_export_is_not_called_damaged(tmp_path):
+    issuer = Issuer(endpoint=f"sqlite:///{tmp_path}/agent.db")
+    with RunMemory(local(tmp_path / "agent.db", run="r")) as memory:
+        notes = memory.journal("notes")
+        notes.resume()
+        notes.commit(1, [Event("noted")])
+        memory.flush()
+        operator = Operator(
+            issuer, progress=lambda *done: done == ("journals", 2) and notes.delete()
+        )
+        with pytest.raises(ConflictError, match="try again"):
+            operator.export("local", "r", tmp_path / "r.export")
