@@ -12,7 +12,7 @@ from hived_memory.clients.dial import dial
 from hived_memory.clients.endpoint import TLS, Endpoint
 from hived_memory.clients.finalizing import needs_threads
 from hived_memory.clients.runtime import Runtime
-from hived_memory.clients.status import NotSentError, is_past_fair_share, may_be_cap
+from hived_memory.clients.status import NotSentError, is_from_fence, is_past_fair_share, may_be_cap
 from hived_memory.clients.transport import Headers, Transport
 from hived_memory.rpcs import TOKEN_HEADER, Reply, Request, Rpc
 
@@ -99,7 +99,8 @@ class Connection:
         retry_for: float = DEFAULT_RETRY_FOR,
         attributes: telemetry.Attributes | None = None,
     ) -> None:
-        if not (0 < timeout <= 86_400 and 0 <= retry_for <= 86_400):
+        are_numbers = isinstance(timeout, int | float) and isinstance(retry_for, int | float)
+        if not (are_numbers and 0 < timeout <= 86_400 and 0 <= retry_for <= 86_400):
             raise errors.InvalidInputError(
                 "timeout must be above 0 and retry_for at least 0, in seconds and up to a day"
             )
@@ -110,6 +111,8 @@ class Connection:
         self._tls = self.endpoint.tls(tls)
         self._credentials = credentials
         self.span_attributes = {**(attributes or {}), **self.endpoint.span_attributes}
+        self.fenced_by: errors.HivedMemoryError | None = None
+        """The fence's refusal of any call, including one in the background."""
         self._line: _Line | None = None
         self._lines: set[_Line] = set()
         """That one, and the older ones that still have calls."""
@@ -345,6 +348,9 @@ class _Attempt:
         if isinstance(error, errors.TokenError | errors.ConfigError):
             with connection._about_run:
                 raise await connection._after_refusal(self._rpc, self._token, error) from None
+        # One that names a Run already is another handle's, raised by an upload's callback.
+        if isinstance(error, errors.HivedMemoryError) and not error.run and is_from_fence(error):
+            connection.fenced_by = copy(error)
         connection._about_run.__exit__(None, error, None)
 
 

@@ -313,7 +313,11 @@ class Tasks(Runtime):
         await asyncio.sleep(seconds)
 
     async def offload(self, function: Callable[[], T]) -> T:
-        return await asyncio.to_thread(function)
+        async def call() -> T:
+            return function()
+
+        # In a coroutine a StopIteration becomes a RuntimeError. A future would hang on it.
+        return await asyncio.to_thread(lambda: run_blocking(call()))
 
     def spawn(self, job: Job[None], name: str) -> None:
         # An empty context, so that the job's spans are not children of whatever started it.

@@ -108,6 +108,12 @@ def is_past_fair_share(error: BaseException) -> bool:
     return isinstance(error, errors.RateLimitedError) and str(error).startswith("too many ")
 
 
+def is_from_fence(error: errors.HivedMemoryError) -> bool:
+    """Whether the attempt is over: the fence only rises, so it will never write again."""
+    refusals = rpcs.REPLACED, rpcs.CLOSED, rpcs.REVOKED
+    return error.status == "PERMISSION_DENIED" and str(error).startswith(refusals)
+
+
 def is_from_bare_mindd(error: errors.TokenError) -> bool:
     """Whether mindD itself refused the token. The guard words its refusals differently."""
     return str(error).startswith("invalid token: auth:")

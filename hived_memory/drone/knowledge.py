@@ -3,7 +3,7 @@
 import math
 import uuid
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from itertools import chain
@@ -92,7 +92,7 @@ class AsyncKnowledge:
         """Add documents in batches, and return their ids. All are checked before any is sent."""
         with self._about():
             self._context.check_writable()
-            if isinstance(documents, str):
+            if isinstance(documents, str | Mapping):
                 raise InvalidInputError("add_many takes a list of documents; use add for one")
             given = [each if isinstance(each, Document) else Document(each) for each in documents]
             ids = [str(uuid.uuid4()) if each.id is None else each.id for each in given]

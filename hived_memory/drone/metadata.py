@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from hived_memory import mapping
 from hived_memory._wire import semantic as wire
+from hived_memory.codec.arrays import as_builtin
 from hived_memory.errors import InvalidInputError, LimitError
 
 MAX_LIST_ITEMS = 1000
@@ -127,7 +128,7 @@ def _scalars(values: Sequence[object] | Set[object], what: str) -> list[Scalar]:
 
 
 def _scalar(value: object, what: str) -> Scalar:
-    if isinstance(value, str):
+    if isinstance(value := as_builtin(value), str):
         return mapping.check_text(value, what)
     if value is None or isinstance(value, bool):
         return value

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from queue import SimpleQueue
 from typing import TypeVar
 
@@ -10,13 +11,15 @@ from hived_memory import errors
 from hived_memory.clients.endpoint import Endpoint
 from hived_memory.clients.transport import Headers
 from hived_memory.embedded.transport import BrokenUploadError, Deadline, FileTransport, as_sent
-from hived_memory.rpcs import Reply, Request, Rpc
+from hived_memory.rpcs import LEASE_ACQUIRE, Reply, Request, Rpc
 from hived_memory.server.call import StatusError
 
 T = TypeVar("T")
 
 _THREADS = 8192
 """Started on demand. Each lease wait and each idle reader holds one."""
+_CALLS_AT_ONCE = 32
+"""Of those that wait only for the disk. More would take a thread each, and be no quicker."""
 
 
 class AsyncFile(FileTransport):
@@ -24,6 +27,13 @@ class AsyncFile(FileTransport):
         super().__init__(endpoint)
         # Not the loop's own few threads: the agent's tools may be holding them all.
         self._threads = ThreadPoolExecutor(_THREADS, "hived-memory-file")
+        self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
+
+    async def call(
+        self, rpc: Rpc[Request, Reply], request: Request, headers: Headers, timeout: float
+    ) -> Reply:
+        async with nullcontext() if rpc is LEASE_ACQUIRE else self._turns:
+            return await super().call(rpc, request, headers, timeout)
 
     async def _run(self, work: Callable[[], T]) -> T:
         return await self._start(work)

@@ -22,6 +22,10 @@ from hived_memory.server.stub.disk import FlushError
 T = TypeVar("T")
 
 _WRITES = frozenset(op for ops in mapping.WRITE_OPS.values() for op in ops)
+_LOCAL_TWICE = (
+    "Each local() starts a new attempt: to work side by side, share one handle, use another run=, "
+    "or pass access='read'"
+)
 _BATCH_REPLIES = 256
 _BATCH_BYTES = 1024 * 1024
 
@@ -116,6 +120,8 @@ class FileTransport(ABC):
         if self._user.is_closed:
             return errors.UsageError("the handle was closed during the call")
         if not isinstance(cause := error.__cause__, sqlite3.Error | OSError):
+            if error.message.startswith(rpcs.REPLACED):
+                return translate(error.status, f"{error.message}. {_LOCAL_TWICE}")
             return translate(error.status, error.message)
         kind: type[errors.HivedMemoryError] = NotSentError  # The transaction was rolled back.
         message = explain(self._path, cause)

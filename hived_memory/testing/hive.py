@@ -74,7 +74,8 @@ class Hive:
     """A server on loopback, in this process, and a Keeper that grants Runs on it.
 
     The profile "stub" confines each Run. The others behave as mindD does on its memory driver,
-    on Postgres with fs, or on Postgres with S3; `guard` puts a guard in front of them.
+    on Postgres with fs, or on Postgres with S3; `guard` puts a guard in front of them, by default
+    of "postgres".
     """
 
     issuer = _SetOnStart[Issuer]()
@@ -82,8 +83,9 @@ class Hive:
     _server = _SetOnStart[Server]()
 
     def __init__(
-        self, profile: Profile = "stub", *, guard: bool = False, http: bool = False
+        self, profile: Profile | None = None, *, guard: bool = False, http: bool = False
     ) -> None:
+        profile = profile or ("postgres" if guard else "stub")
         if profile not in ("stub", *_DRIVERS) or (guard and profile == "stub"):
             raise InvalidInputError(
                 f"the profile is 'stub' or, with or without a guard, one of {', '.join(_DRIVERS)}"

@@ -56,3 +56,11 @@ def test_errors_are_public_and_name_their_run_and_key(hive, open_memory):
         check(*unkeyed, key=None)
     memory.close()
     check(*keyed)
+
+
+def test_a_stop_iteration_in_a_plain_function_does_not_hang_the_call(hive, open_memory):
+    memory = open_memory(hive.grant())
+    memory.resume()
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        memory.call("next", next, iter([]))
+    assert memory.call("next", next, iter([1])) == 1

@@ -13,6 +13,7 @@ from click.testing import CliRunner
 from hived_memory import (
     AsyncRunMemory,
     ConfigError,
+    Event,
     Grant,
     InvalidInputError,
     Issuer,
@@ -35,7 +36,7 @@ def test_each_call_is_the_next_attempt_and_takes_the_run_over(path, open_memory)
     first.commit({"done": 1})
     second = open_memory(local(path, run="nightly"))
     assert (second.run.attempt, second.resume().state) == (2, {"done": 1})
-    with pytest.raises(StaleAttemptError):
+    with pytest.raises(StaleAttemptError, match=r"Each local\(\) starts a new attempt"):
         first.commit({"done": 2})
     assert local(path, run="other").run.attempt == 1
     assert local(path, run="nightly", colony="acme").run.attempt == 1
@@ -171,3 +172,24 @@ def test_the_first_commit_imports_no_server(child):
     imported = set(process.stdout.read().split())
     assert "sqlite3" in imported
     assert not imported & {"grpc", "pyseto", "cryptography", "pydantic", "yaml", "httpx"}
+
+
+def test_many_calls_at_once_do_not_take_a_thread_each(path):
+    async def most_threads():
+        async def put(key):
+            await memory.kv.put(key, 1)
+            return sum(each.name.startswith("hived-memory-file") for each in threading.enumerate())
+
+        async with AsyncRunMemory(local(path, run="r")) as memory:
+            return max(await asyncio.gather(*map(put, map(str, range(600)))))
+
+    assert asyncio.run(most_threads()) < 100
+
+
+def test_an_operator_reads_a_log_by_the_hash_that_is_listed_for_its_long_name(path):
+    name = "調査" * 10
+    with RunMemory(local(path, run="r")) as memory:
+        memory.log(name).append(Event("noted"))
+    with Operator(Issuer(endpoint=f"sqlite:///{path}")).open("local", "r") as stored:
+        (listed,) = stored.log_names()
+        assert stored.log(listed).read() == stored.log(name).read() != []

@@ -29,6 +29,7 @@ def test_any_script_is_found_with_case_and_forms_folded(knowledge):
         "京都的猫很可爱": ["猫", "我的猫在哪里"],
         normalize("NFD", "Un café noir"): ["café", "CAFE"],
         "Die Straße": ["STRASSE"],
+        "Łódź Søren Đà": ["lodz", "SOREN", "da"],
         "서울에서 만나요": ["서울", normalize("NFD", "서울")],
         "ฉันชอบกินข้าว": ["ข้าว"],
         "मुझे किताब चाहिए": ["किताब"],

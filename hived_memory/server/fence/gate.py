@@ -74,7 +74,7 @@ class Gate:
         if writes and attempt > max(fence.attempt, fence.revoked) and not fence.closed:
             fence = record.raise_to(Fence(attempt=attempt, first=attempt), call)
         if fence.revoked and attempt <= fence.revoked:
-            raise _refusal("revoked: an operator has revoked this attempt's access to memory")
+            raise _refusal(f"{rpcs.REVOKED}an operator has revoked this attempt's access to memory")
         if writes and fence.closed:
             raise _refusal(f"{rpcs.CLOSED}the Run was closed; this Cell should exit")
         if writes and 0 < attempt < fence.attempt and not _adds_to_own_log(call, request):

@@ -36,7 +36,8 @@ class _Folding(dict[int, str]):
         return self.setdefault(code, char if category[0] in "LMN" else " ")
 
 
-_FOLDING = _Folding({ord("\N{LATIN SMALL LETTER DOTLESS I}"): "i", 0x200B: " "})
+# Unicode does not take these letters apart, and a zero-width space parts words.
+_FOLDING = _Folding(zip(map(ord, "\u0131øłđħ\u200b"), "ioldh ", strict=True))
 
 
 @cache
