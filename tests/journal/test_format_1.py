@@ -5,7 +5,7 @@ Its Run was written with small thresholds, so that a few kilobytes hold every ki
 
 import json
 import math
-from base64 import b64decode, b64encode
+from base64 import b64encode
 from datetime import UTC, datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -13,13 +13,11 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from hived_memory import Grant, Issuer, Run, RunMemory, mapping
-from hived_memory.clients.artifact import ArtifactClient
-from hived_memory.clients.episodic import EpisodicClient
-from hived_memory.clients.kv import KVClient
 from hived_memory.clients.runtime import run_blocking
 from hived_memory.codec import packing as state
 from hived_memory.grant import read_claims
 from hived_memory.tokens import SigningKey, Verifier
+from tests.journal.samples import restore
 from tests.support import plain_connection, stored_events
 
 STATES = {
@@ -38,7 +36,7 @@ STATES = {
 
 @pytest.fixture(scope="module")
 def golden():
-    return json.loads((Path(__file__).parent / "golden" / "v1.json").read_bytes())
+    return json.loads((Path(__file__).parents[1] / "golden" / "v1.json").read_bytes())
 
 
 def spellings(name):
@@ -75,27 +73,6 @@ def test_the_states(golden):
     assert {name: state.encode(value).hex() for name, value in STATES.items()} == golden["states"]
     decoded = {name: state.decode(bytes.fromhex(text)) for name, text in golden["states"].items()}
     assert repr(decoded) == repr(STATES)
-
-
-async def restore(connection, stored):
-    for item in stored["kv"]:
-        for _ in range(item["version"]):
-            value = b64decode(item["value"])
-            await KVClient(connection, "hived").put(item["key"], value, item["metadata"])
-    for event in stored["events"]:
-        appended = await EpisodicClient(connection, "hived").append(
-            *(event["session_id"], event["type"], b64decode(event["payload"]), event["metadata"]),
-            dedup_key=event["dedup_key"],
-            role=event["role"],
-        )
-        assert appended.cursor == event["cursor"]
-    for artifact in stored["artifacts"]:
-
-        async def chunks(data=artifact["data"]):
-            yield b64decode(data)
-
-        client = ArtifactClient(connection, "hived")
-        await client.put(artifact["id"], chunks, artifact["metadata"], size=0)
 
 
 def as_rows(entries):

@@ -12,7 +12,7 @@ import yaml
 
 from scripts.check_import_boundary import main
 
-REPOSITORY = Path(__file__).parent.parent
+REPOSITORY = Path(__file__).parents[2]
 SCRIPT = REPOSITORY / "scripts" / "check_import_boundary.py"
 HIVED = "github.com/vibed-project/hiveD"
 MINDD = "github.com/vibed-project/mindD"

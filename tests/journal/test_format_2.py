@@ -14,8 +14,8 @@ from hived_memory import CallInDoubtError, Event, HivedMemoryError, Run, RunMemo
 from hived_memory.clients.episodic import EpisodicClient
 from hived_memory.clients.runtime import run_blocking
 from hived_memory.testing import Hive
+from tests.journal.samples import restore
 from tests.support import plain_connection, stored_keys, stored_payloads
-from tests.test_golden import restore
 
 
 @dataclass

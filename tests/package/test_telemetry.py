@@ -48,7 +48,9 @@ def gather():
 
 @pytest.fixture(scope="module")
 def gathered():
-    return subprocess.check_output([sys.executable, "-m", "tests.test_telemetry"], text=True)
+    return subprocess.check_output(
+        [sys.executable, "-m", "tests.package.test_telemetry"], text=True
+    )
 
 
 def children(spans, parent):

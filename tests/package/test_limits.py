@@ -57,7 +57,7 @@ def try_each_limit(grant):
 def test_each_limit_is_where_the_docs_put_it(hive):
     grant = hive.grant()
     refused = subprocess.check_output(
-        [sys.executable, "-m", "tests.test_limits"],
+        [sys.executable, "-m", "tests.package.test_limits"],
         input=f"{grant.endpoint} {grant.token}",
         text=True,
         timeout=100,
