@@ -1,7 +1,8 @@
 """Telling that messages are ones already stored, without serializing them again."""
 
-from itertools import chain, compress
-from operator import attrgetter
+from functools import reduce
+from itertools import compress
+from operator import attrgetter, iadd
 from typing import Any
 
 from hived_memory.codec import packing
@@ -22,20 +23,21 @@ class Likeness:
         self.refs: list[Ref] = []
         self.whole: Ref = -1
         """The list of those refs."""
-        self._fields: list[dict[str, Any]] = []
         self._kinds: list[type] = []
+        self._values: list[Any] = []
+        """Of each field of each message, end to end."""
         self._is_nested: list[bool] = []
-        """For each field of each message. These can change in place, so their bytes are kept."""
+        """For each of those. Such a one can change in place, so its bytes are kept."""
         self._nested = b""
 
     def starts(self, items: list[Any]) -> bool:
-        items = items[: len(self._fields)]
+        items = items[: len(self._kinds)]
+        if self._kinds != list(map(type, items)) or any(map(_extras_of, items)):
+            return False
+        values: list[Any] = reduce(iadd, map(dict.values, map(_fields_of, items)), [])
         try:
-            fields = list(map(_fields_of, items))
-            if self._fields != fields or self._kinds != list(map(type, items)):
-                return False
-            return not any(map(_extras_of, items)) and (
-                not self._nested or self._nested == self._encode(fields)
+            return self._values == values and self._nested == self._encode(
+                values, bool(self._nested)
             )
         except Exception:  # It now holds something like an array, which is a change.
             return False
@@ -45,19 +47,16 @@ class Likeness:
         for message in messages:
             if message.__pydantic_extra__ or message.__pydantic_private__:
                 return False
-            fields = dict(message.__dict__)
-            for name, value in fields.items():
-                if is_empty := type(value) in _EMPTY and not value:
-                    fields[name] = _EMPTY[type(value)]
-                self._is_nested.append(not is_empty and type(value) is not str)
-            self._fields.append(fields)
             self._kinds.append(type(message))
+            for value in [*message.__dict__.values()]:
+                is_empty = type(value) in _EMPTY and not value
+                self._values.append(_EMPTY[type(value)] if is_empty else value)
+                self._is_nested.append(not is_empty and type(value) is not str)
         try:
-            self._nested = self._encode(self._fields) if True in self._is_nested else b""
+            self._nested = self._encode(self._values, True in self._is_nested)
         except InvalidInputError:
             return False
         return True
 
-    def _encode(self, fields: list[dict[str, Any]]) -> bytes:
-        values = chain.from_iterable(map(dict.values, fields))
-        return packing.encode(list(compress(values, self._is_nested)))
+    def _encode(self, values: list[Any], has_nested: bool) -> bytes:
+        return packing.encode(list(compress(values, self._is_nested))) if has_nested else b""
