@@ -17,15 +17,17 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Hashable
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, Protocol, TypeAlias, TypeVar
 
-from hived_memory.clients.aside import start_thread
+from hived_memory.clients.aside import _hand_over, start_thread
 from hived_memory.errors import UsageError
 
 T = TypeVar("T")
 
 Job: TypeAlias = Callable[[], Coroutine[Any, Any, T]]
+Calling: TypeAlias = Callable[[Callable[[], Any]], Coroutine[Any, Any, T]]
 
 _END: Any = object()
 _LONGEST_UNCHECKED_WAIT = 0.5
@@ -185,6 +187,10 @@ class Runtime(ABC):
     async def wait_for(self, job: Job[T]) -> T:
         """Run one of this handle's coroutines to its end, for a caller on an event loop."""
 
+    @abstractmethod
+    async def wait_with(self, job: Calling[T], body: Callable[[], Awaitable[Any]]) -> T:
+        """The same for a job that may call one function: that is `body`, in the caller's task."""
+
 
 class Threads(Runtime):
     async def _finish(self, job: Job[T], lane: Hashable) -> T:
@@ -218,7 +224,62 @@ class Threads(Runtime):
         return run_blocking(job())
 
     async def wait_for(self, job: Job[T]) -> T:
-        return await asyncio.to_thread(self.block_on, job)
+        return await self._end_of(_on_own_thread(job))
+
+    async def wait_with(self, job: Calling[T], body: Callable[[], Awaitable[Any]]) -> T:
+        is_needed: Future[bool] = _uncancellable()
+        result = Future[Any]()
+
+        def function() -> Any:
+            is_needed.set_result(True)
+            return result.result()
+
+        outcome = _on_own_thread(lambda: job(function))
+        outcome.add_done_callback(
+            lambda _: None if is_needed.done() else is_needed.set_result(False)
+        )
+        try:
+            if await asyncio.wrap_future(is_needed):
+                result.set_result(await body())
+        except BaseException as error:
+            result.set_exception(_NoResult())
+            if isinstance(error, Exception):  # The caller may try the same job again at once.
+                with suppress(_NoResult):
+                    await self._end_of(outcome)
+            raise
+        return await self._end_of(outcome)
+
+    async def _end_of(self, outcome: Future[T]) -> T:
+        try:
+            return await asyncio.wrap_future(outcome)
+        finally:
+            if not outcome.done():  # It has lost its caller, so `settle` is to wait for it.
+                self._abandoned[outcome] = None
+                outcome.add_done_callback(self._forget)
+
+
+class _NoResult(Exception):
+    """Ends a job on its thread, when the body has raised or was cancelled."""
+
+
+def _uncancellable() -> Future[Any]:
+    future = Future[Any]()
+    future.set_running_or_notify_cancel()
+    return future
+
+
+def _on_own_thread(job: Job[T]) -> Future[T]:
+    """Not on the loop's few threads, which may all be held by tools that are waiting for it."""
+    outcome = _uncancellable()
+
+    def report(end: Any) -> None:
+        if end.error:
+            outcome.set_exception(end.error)
+        else:
+            outcome.set_result(end.value)
+
+    _hand_over(lambda: run_blocking(job()), report)
+    return outcome
 
 
 class _ThreadMutex:
@@ -344,6 +405,9 @@ class Tasks(Runtime):
     async def wait_for(self, job: Job[T]) -> T:
         self.check()
         return await self.finish(job)
+
+    async def wait_with(self, job: Calling[T], body: Callable[[], Awaitable[Any]]) -> T:
+        return await job(body)
 
 
 class _Waiter(asyncio.Future[T]):

@@ -21,11 +21,10 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
 
 from hived_memory import mapping
-from hived_memory.clients.runtime import Job, Threads
+from hived_memory.clients.runtime import Job
 from hived_memory.drone.bridge import bridge_to
 from hived_memory.drone.memory import AsyncRunMemory, RunMemory
 from hived_memory.errors import ConfigError, HivedMemoryError, InvalidInputError, UsageError
-from hived_memory.integrations.awaiting import call_awaiting
 from hived_memory.integrations.fingerprint import fingerprint
 from hived_memory.journal.events import CALL
 from hived_memory.types import Event
@@ -250,10 +249,7 @@ class Recorder:
 
     async def call(self, key: str, body: Body) -> Any:
         try:
-            if isinstance(self._runtime, Threads):
-                result = await call_awaiting(self.journal, self._runtime, key, body)
-            else:
-                result = await self.journal.call(key, body)
+            result = await self._runtime.wait_with(lambda it: self.journal.call(key, it), body)
         except HivedMemoryError:
             self.book.is_current = False
             raise
