@@ -224,7 +224,7 @@ class Threads(Runtime):
         return run_blocking(job())
 
     async def wait_for(self, job: Job[T]) -> T:
-        return await self._end_of(_on_own_thread(job))
+        return await self._end_of(on_own_thread(lambda: self.block_on(job)))
 
     async def wait_with(self, job: Calling[T], body: Callable[[], Awaitable[Any]]) -> T:
         is_needed: Future[bool] = _uncancellable()
@@ -234,7 +234,7 @@ class Threads(Runtime):
             is_needed.set_result(True)
             return result.result()
 
-        outcome = _on_own_thread(lambda: job(function))
+        outcome = on_own_thread(lambda: run_blocking(job(function)))
         outcome.add_done_callback(
             lambda _: None if is_needed.done() else is_needed.set_result(False)
         )
@@ -268,8 +268,8 @@ def _uncancellable() -> Future[Any]:
     return future
 
 
-def _on_own_thread(job: Job[T]) -> Future[T]:
-    """Not on the loop's few threads, which may all be held by tools that are waiting for it."""
+def on_own_thread(function: Callable[[], T]) -> Future[T]:
+    """Not on a pool's, which tools may all be holding, and which the process waits for at exit."""
     outcome = _uncancellable()
 
     def report(end: Any) -> None:
@@ -278,7 +278,7 @@ def _on_own_thread(job: Job[T]) -> Future[T]:
         else:
             outcome.set_result(end.value)
 
-    _hand_over(lambda: run_blocking(job()), report)
+    _hand_over(function, report)
     return outcome
 
 
