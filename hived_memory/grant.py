@@ -112,7 +112,7 @@ class Grant:
 
     endpoint: str
     token: str = field(repr=False)
-    manifest: Manifest | None = field(default=None, repr=False, compare=False, kw_only=True)
+    _manifest: Manifest | None = field(default=None, repr=False, compare=False, kw_only=True)
     """From a BootstrapResponse. It supplies what a token of hiveD's own does not say."""
 
     @cached_property
@@ -120,9 +120,9 @@ class Grant:
         """What the token says. Only a server can tell whether it is true."""
         claims = read_claims(self.token)
         try:
-            if self.manifest and "blocks" not in claims:
-                claims = with_confinement(self.manifest.completed(claims))
-                claims["blocks"] = self.manifest.blocks(claims)
+            if self._manifest and "blocks" not in claims:
+                claims = with_confinement(self._manifest.completed(claims))
+                claims["blocks"] = self._manifest.blocks(claims)
             return msgspec.convert(claims, RunClaims)
         except msgspec.ValidationError as error:
             raise TokenError(
@@ -161,6 +161,12 @@ class Grant:
         return {"memoryToken": self.token, "manifest": {"memory": memory}}
 
 
+def refreshed(grant: Grant, token: str | Grant) -> Grant:
+    """`grant` with a later token, which may lean on the same manifest."""
+    text, manifest = (token.token, token._manifest) if isinstance(token, Grant) else (token, None)
+    return Grant(grant.endpoint, text, _manifest=manifest or grant._manifest)
+
+
 def read_bootstrap(response: Mapping[str, Any] | str | bytes) -> tuple[Grant, str]:
     """The grant and the checkpoint reference in hiveD's BootstrapResponse."""
     bootstrap = Bootstrap.read(response)
@@ -168,7 +174,7 @@ def read_bootstrap(response: Mapping[str, Any] | str | bytes) -> tuple[Grant, st
     endpoint = manifest.memory.endpoint or os.environ.get("HIVED_MIND_ADDR")
     if not endpoint:
         raise ConfigError("no memory endpoint: set manifest.memory.endpoint or HIVED_MIND_ADDR")
-    grant = Grant(endpoint, bootstrap.memory_token, manifest=manifest)
+    grant = Grant(endpoint, bootstrap.memory_token, _manifest=manifest)
     manifest.check(grant.run, grant.claims.blocks)
     if mapping.Scope.of_run(grant.run.uid).prefix not in grant.claims.key_prefixes:
         raise ConfigError("the memoryToken's key_prefixes leave out the Run's own prefix; add it")

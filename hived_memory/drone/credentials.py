@@ -10,7 +10,7 @@ from hived_memory import mapping
 from hived_memory.clients.runtime import Runtime
 from hived_memory.clients.status import is_from_bare_mindd
 from hived_memory.errors import InvalidInputError, IsolationError, TokenError
-from hived_memory.grant import Grant
+from hived_memory.grant import Grant, refreshed
 
 _log = logging.getLogger("hived_memory")
 
@@ -29,11 +29,9 @@ class RunCredentials:
         self._adopt(grant)
 
     def refresh(self, token: Token) -> None:
-        text = token.token if isinstance(token, Grant) else token
-        if not text:
+        if not token or (isinstance(token, Grant) and not token.token):
             return
-        given = token.manifest if isinstance(token, Grant) else None
-        grant = Grant(self.grant.endpoint, text, manifest=given or self.grant.manifest)
+        grant = refreshed(self.grant, token)
         new, old = grant.run, self.grant.run
         if (new.colony, new.agent, new.uid, new.attempt) != (
             old.colony,

@@ -7,14 +7,13 @@ from datetime import timedelta
 from functools import partial
 from typing import Self
 
-from hived_memory import errors
+from hived_memory import errors, mapping
 from hived_memory._wire import lease as wire
 from hived_memory.clients.lease import LeaseClient
 from hived_memory.clients.runtime import Job, run_blocking
 from hived_memory.drone.blocking import Blocking
 from hived_memory.drone.context import Context, seconds
 
-_NONCE_STAMP = "hived-nonce"
 _LONGEST_SINGLE_WAIT = 5.0
 _RELEASE_TIMEOUT = 1.0
 _OUTAGE_PAUSE = 0.1
@@ -98,7 +97,7 @@ class AsyncLease:
     async def _win(self, nonce: str) -> str:
         connection, started = self._context.connection, time.monotonic()
         give_up_at = started + self._wait
-        metadata = {**self._context.stamps, _NONCE_STAMP: nonce}
+        metadata = {**self._context.stamps, mapping.NONCE_STAMP: nonce}
         in_doubt = False
 
         async def attempt() -> wire.LeaseHandle | None:
@@ -136,7 +135,7 @@ class AsyncLease:
 
     async def _won_unheard(self, nonce: str) -> wire.LeaseHandle | None:
         handle = await self._client.inspect(self._key)
-        return handle if handle and handle.metadata.get(_NONCE_STAMP) == nonce else None
+        return handle if handle and handle.metadata.get(mapping.NONCE_STAMP) == nonce else None
 
     async def _withdraw(self, nonce: str) -> None:
         """Release what an abandoned request has won, or wins while it is still on its way."""

@@ -3,6 +3,7 @@
 import sqlite3
 from pathlib import Path
 
+from hived_memory.clients.probe import PROBE_TENANTS
 from hived_memory.embedded import engine
 from hived_memory.server.stub.database import unusable
 from hived_memory.server.stub.store import TENANT_SEPARATOR
@@ -10,7 +11,6 @@ from hived_memory.server.stub.store import TENANT_SEPARATOR
 _SPACES = " UNION ".join(
     f"SELECT DISTINCT space FROM {table}" for table in ("kv", "events", "records", "artifacts")
 )
-_PROBES = "hived-"
 
 
 def colonies_in(path: Path) -> list[str]:
@@ -25,4 +25,4 @@ def colonies_in(path: Path) -> list[str]:
     finally:
         user.close()
     tenants = {space.partition(TENANT_SEPARATOR)[2] for (space,) in spaces}
-    return sorted(each for each in tenants if each and not each.startswith(_PROBES))
+    return sorted(tenants - {"", *PROBE_TENANTS})

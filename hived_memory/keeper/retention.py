@@ -34,7 +34,6 @@ PREFIXES = (mapping.ALL_RUNS, *mapping.ALL_SHARED)
 
 _NOTES = Scope.of_run("hived-retention").log_session("cuts")
 _NOTE_TYPE = "hived.retention.v1"
-_THROUGH_STAMP = "hived-through"
 _AT_ONCE = 5000
 
 
@@ -141,7 +140,10 @@ async def retain(
     owners = _Owners(
         clients, await inventory.runs(clients, progress), shared=shared, foreign=foreign
     )
-    noted = [note.metadata.get(_THROUGH_STAMP, "") async for note in clients.episodic.range(_NOTES)]
+    noted = [
+        note.metadata.get(mapping.THROUGH_STAMP, "")
+        async for note in clients.episodic.range(_NOTES)
+    ]
     accounted_for = max(map(int, filter(str.isdecimal, noted)), default=0)
 
     holds: dict[Hold, None] = {}
@@ -177,7 +179,7 @@ async def retain(
 async def _cut(clients: Clients, through: int, progress: Progress) -> None:
     # Noted first, so that a cut that is interrupted leaves no gap unexplained.
     key = mapping.dedup_key(_NOTES, secrets.token_hex(12))
-    note = {_THROUGH_STAMP: str(through)}
+    note = {mapping.THROUGH_STAMP: str(through)}
     await clients.episodic.append(_NOTES, _NOTE_TYPE, b"", note, dedup_key=key)
     erased = 0
     while more := await clients.episodic.expire(before_cursor=through + 1, max_rows=_AT_ONCE):
