@@ -71,8 +71,8 @@ class Appender:
 
     def append(
         self, item: bytes, events: Iterable[Event], *, restart: bool = False
-    ) -> Callable[[float], Awaitable[None]]:
-        """Queue the next step. Call the result, with `Tenure.finish`'s linger, to wait for it."""
+    ) -> Callable[[], Awaitable[None]]:
+        """Queue the next step. Call the result to wait for it."""
         assert self.tenure
         self.journal.context.check_writable()
         state = Growing.of(growing.start(item)) if restart else self._state.plus(item)

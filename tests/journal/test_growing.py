@@ -32,7 +32,7 @@ def appender(memory):
 
 
 def append(appender, item, restart=False):
-    run_blocking(appender.append(pack(item), [], restart=restart)(0))
+    run_blocking(appender.append(pack(item), [], restart=restart)())
 
 
 def test_any_reader_sees_each_step_as_a_list(memory, appender):

@@ -8,7 +8,6 @@ from typing import Any
 
 from langchain_core.messages import RemoveMessage
 from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint, CheckpointMetadata
-from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.constants import START
 from langgraph.types import Overwrite
 from msgspec.structs import replace
@@ -17,7 +16,7 @@ from hived_memory.errors import InvalidInputError
 from hived_memory.integrations.langgraph.index import Index, Place, digest, refs_in
 from hived_memory.integrations.langgraph.leaves import Leaves
 from hived_memory.integrations.langgraph.records import Entry, Record, Saved, Write
-from hived_memory.integrations.langgraph.values import Values, is_message
+from hived_memory.integrations.langgraph.values import DeltaSnapshot, Values, is_message
 from hived_memory.types import Event
 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
@@ -101,7 +100,7 @@ class Draft:
 
     def _tell(self, value: Any, channel: str | None = None) -> None:
         """A message without an id is known by its text and its rank, which only a channel shows."""
-        value = value.value if type(value) in (_DeltaSnapshot, Overwrite) else value
+        value = value.value if type(value) in (DeltaSnapshot, Overwrite) else value
         items = [*value] if type(value) in (list, tuple) else [value]
         if not (self._tells and any(map(is_message, map(type, items[:1] + items[-1:])))):
             return

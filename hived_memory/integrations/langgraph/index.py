@@ -27,7 +27,7 @@ from hived_memory.integrations.langgraph.records import (
 )
 from hived_memory.integrations.langgraph.values import Parts
 
-DELTA_COUNTERS: Final = "counters_since_delta_snapshot"
+_DELTA_COUNTERS: Final = "counters_since_delta_snapshot"
 
 Place: TypeAlias = tuple[str, str]
 """A namespace, and a checkpoint's id."""
@@ -158,7 +158,7 @@ class Index:
         # No one checkpoint says which channels are DeltaChannels, so ask them all.
         everyone = self.checkpoints.values()
         described = leaves.load_each([saved.metadata for saved in everyone])
-        channels = {name for each in described for name in each.get(DELTA_COUNTERS) or ()}
+        channels = {name for each in described for name in each.get(_DELTA_COUNTERS) or ()}
         for name, ref in {item for saved in everyone for item in saved.channels.items()}:
             if isinstance(part := self.parts[ref], Branch) and part.shape is Shape.SNAPSHOT:
                 channels.add(name)

@@ -16,7 +16,6 @@ from hived_memory.codec.classes import Classes, Undeclared
 from hived_memory.errors import InvalidInputError
 from hived_memory.integrations.langgraph.records import Leaf
 
-_NONE = packing.encode(None)
 _OBJECT_EXTENSIONS = range(6)
 _encoding_of = attrgetter("encoding")
 _blocked: ContextVar[list[tuple[str, str]]] = ContextVar("blocked")
@@ -30,8 +29,6 @@ class Leaves(NamedTuple):
 
     def encode_each(self, values: list[Any]) -> list[bytes | None]:
         """In our codec; or None, for a value that only the serializer may know."""
-        if len(values) == 1 and values[0] is None:  # Each edge that a step takes is one.
-            return [_NONE]
         if not self.uses_serde:
             return [*packing.encode_each(values, self.declared)]
         try:

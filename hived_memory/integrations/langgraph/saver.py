@@ -33,7 +33,7 @@ from hived_memory.integrations.langgraph import callers, records
 from hived_memory.integrations.langgraph.declared import Declared
 from hived_memory.integrations.langgraph.draft import Draft
 from hived_memory.integrations.langgraph.format1 import Inheritance
-from hived_memory.integrations.langgraph.index import DELTA_COUNTERS, Index, config_of
+from hived_memory.integrations.langgraph.index import Index, config_of
 from hived_memory.integrations.langgraph.leaves import Leaves
 from hived_memory.integrations.langgraph.records import Leaf, Record, Saved
 from hived_memory.integrations.langgraph.thread import Thread, Turn
@@ -45,9 +45,6 @@ _Opener: TypeAlias = Callable[[], CheckpointTuple]
 
 _LONGEST_ID = 900
 _TURN = "__pregel_hived_turn"  # LangGraph keeps keys with this prefix out of what it streams.
-# LangGraph saves a step's last writes in the background and its checkpoint just after. Holding
-# the writes back this long lets both go in one commit.
-_LINGER = 0.002
 _THREADS_KEPT = 64
 _IDLE_SECONDS = 5.0
 
@@ -90,7 +87,6 @@ class HivedSaver(BaseCheckpointSaver[Any]):
         self._tells = transcript and type(self.serde) is JsonPlusSerializer
         self._threads: dict[str, Thread] = {}
         self._awake: OrderedDict[str, Thread] = OrderedDict()
-        self._delta_channels: set[str] = set()
 
     def __bool__(self) -> bool:
         """A graph asks this as it starts, which is our one chance to change its durability."""
@@ -210,7 +206,6 @@ class HivedSaver(BaseCheckpointSaver[Any]):
         namespace, id = given.get("checkpoint_ns"), given.get("checkpoint_id")
         end = get_checkpoint_id(before) if before else None
 
-        @functools.cache
         def matches(metadata: Leaf) -> bool:
             found = leaves.load(metadata)
             return all(found.get(key) == value for key, value in (filter or {}).items())
@@ -233,7 +228,6 @@ class HivedSaver(BaseCheckpointSaver[Any]):
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
         thread, namespace, id, _ = await self._locate(config)
-        self._delta_channels.update(channels)
 
         def query(index: Index) -> dict[str, DeltaChannelHistory]:
             saved = index.find(namespace, id)
@@ -251,13 +245,8 @@ class HivedSaver(BaseCheckpointSaver[Any]):
     ) -> RunnableConfig:
         thread, namespace, parent, turn = await self._locate(config)
         leaves, described = self._leaves, get_checkpoint_metadata(config, metadata)
-        self._delta_channels.update(metadata.get(DELTA_COUNTERS) or ())
-
-        def change(draft: Draft) -> float:
-            draft.put(leaves, (namespace, parent), checkpoint, described)
-            return 0
-
-        await thread.write(leaves, change, turn)
+        place = namespace, parent
+        await thread.write(leaves, lambda it: it.put(leaves, place, checkpoint, described), turn)
         return config_of(thread.id, namespace, checkpoint["id"])
 
     async def _put_writes(
@@ -270,15 +259,11 @@ class HivedSaver(BaseCheckpointSaver[Any]):
         thread, namespace, id, turn = await self._locate(config)
         leaves = self._leaves
 
-        def change(draft: Draft) -> float | None:
+        def change(draft: Draft) -> bool:
             draft.put_writes(leaves, (namespace, id or ""), writes, task_id, task_path)
             # If the graph has moved on, its checkpoint is on the way, and takes these along.
             reached = turn and callers.checkpoint_of(turn.loops.get(namespace))
-            if reached and reached != id and not thread.has(namespace, reached):
-                return None
-            # LangGraph holds the checkpoint back until a DeltaChannel's writes are saved.
-            is_awaited = any(channel in self._delta_channels for channel, _ in writes)
-            return _LINGER if turn and not is_awaited else 0
+            return bool(reached and reached != id and not thread.has(namespace, reached))
 
         await thread.write(leaves, change, turn)
 
@@ -290,12 +275,7 @@ class HivedSaver(BaseCheckpointSaver[Any]):
         source, stored = await (await self._thread(source_thread_id)).read(everything)
         if stored:
             target, leaves = await self._thread(target_thread_id), self._leaves
-
-            def change(draft: Draft) -> float:
-                draft.adopt(leaves, source, stored)
-                return 0
-
-            await target.write(leaves, change, None)
+            await target.write(leaves, lambda it: it.adopt(leaves, source, stored), None)
 
     async def _delete_thread(self, thread_id: str) -> None:
         await self._prune([thread_id], strategy="delete")

@@ -9,7 +9,6 @@ import copy
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -81,15 +80,15 @@ class Thread:
 
         async def begin() -> Turn:
             if (draft := await self._take(leaves)).has_records:
-                await self._commit(leaves, draft)(0)
+                await self._commit(leaves, draft)()
             return Turn(self, (self._draft or draft).index.tip)
 
         return await self._holding(begin)
 
     async def write(
-        self, leaves: Leaves, change: Callable[[Draft], float | None], turn: Turn | None
+        self, leaves: Leaves, change: Callable[[Draft], bool | None], turn: Turn | None
     ) -> None:
-        """`change` says how long the commit may wait for company; None if that is sure to come."""
+        """`change` returns true if another is sure to follow, and can take this one along."""
 
         async def queue() -> Callable[[], Awaitable[None]] | None:
             tenure, draft = self._journal.tenure, self._draft
@@ -103,16 +102,16 @@ class Thread:
             if turn and not turn.can_write(draft):
                 raise errors.ConflictError("")
             try:
-                linger = change(draft)
+                can_wait = change(draft)
             except Exception:
                 if turn:  # No checkpoint will follow, for the writes before this or after.
                     turn.loops.clear()
                 if draft.has_records:
-                    await self._commit(leaves, draft)(0)
+                    await self._commit(leaves, draft)()
                     if turn:
                         turn.tip, turn.waiting_in = draft.index.tip, None
                 raise
-            finish = None if linger is None else partial(self._commit(leaves, draft), linger)
+            finish = None if can_wait else self._commit(leaves, draft)
             if turn:
                 turn.tip, turn.waiting_in = draft.index.tip, None if finish else draft
             return finish
@@ -206,7 +205,7 @@ class Thread:
                 old := (await self._inheritance.threads()).get(self.id)
             ):
                 draft.adopt(leaves, old, old.records())
-                await self._commit(leaves, draft)(0)
+                await self._commit(leaves, draft)()
                 assert self._draft
                 return self._draft
         self._index, self._draft = draft.index, draft
@@ -226,7 +225,7 @@ class Thread:
                     return query(self._index)
         raise records.damaged("the history")
 
-    def _commit(self, leaves: Leaves, draft: Draft) -> Callable[[float], Awaitable[None]]:
+    def _commit(self, leaves: Leaves, draft: Draft) -> Callable[[], Awaitable[None]]:
         self._index = self._draft = None
         entry, events = draft.finish()
         journal, index = self._journal, draft.index

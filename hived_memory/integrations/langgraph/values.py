@@ -15,6 +15,8 @@ from hived_memory.integrations.langgraph.leaves import Leaves
 from hived_memory.integrations.langgraph.likeness import Likeness
 from hived_memory.integrations.langgraph.records import Branch, Leaf, Part, Ref, Shape
 
+DeltaSnapshot = _DeltaSnapshot  # LangGraph hands these to a saver, and has no public name for it.
+
 _FAN_OUT = 32
 _LARGEST_WHOLE = 1024
 _SMALLEST_ITEM = 64
@@ -35,7 +37,7 @@ class Parts(dict[Ref, Part]):
             case Shape.DICT:
                 return dict(zip(*loaded, strict=True))
             case Shape.SNAPSHOT:
-                return _DeltaSnapshot(*loaded)
+                return DeltaSnapshot(*loaded)
             case Shape.SEND:
                 send, send.arg = loaded
                 return send
@@ -75,7 +77,7 @@ class Values:
         except InvalidInputError:
             for name, value in channels:  # The same error, with the path from its channel.
                 leaves.dump(
-                    value.value if type(value) is _DeltaSnapshot else value,
+                    value.value if type(value) is DeltaSnapshot else value,
                     what=f"state[{name!r:.80}]",
                 )
             raise
@@ -180,7 +182,7 @@ def _is_split_unseen(value: Any, reach: int = 3) -> bool:
         return bool(value) and (is_message(type(value[0])) or type(value[0]) is Send)
     if kind is dict and reach and len(value) <= _FAN_OUT:
         return any(_is_split_unseen(each, reach - 1) for each in value.copy().values())
-    return kind is Send or kind is _DeltaSnapshot
+    return kind is Send or kind is DeltaSnapshot
 
 
 def _slices(items: list[Any]) -> list[list[Any]]:
