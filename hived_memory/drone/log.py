@@ -74,17 +74,7 @@ class AsyncLog:
         self, *, after: int = 0, last: int | None = None, types: Collection[str] | None = None
     ) -> list[Entry]:
         """The entries after the `seq` given, of these types; only the `last` so many if set."""
-        types = codec.check_selection(after, last, types)
-        if last == 0:
-            return []
-        before = 0 if types is None else await self._end() + 1
-        found: list[Row] = []
-        async with aclosing(self._read(after, before, types, last)) as pages:
-            async for rows, _ in pages:
-                found += rows
-                if last and len(found) >= last:
-                    break
-        return [row.entry() for row in (found[:last][::-1] if last else found)]
+        return await self._select(after, last, types, enough=last)
 
     async def follow(
         self, *, after: int = 0, types: Collection[str] | None = None
@@ -104,6 +94,21 @@ class AsyncLog:
                 after = max(after, (before - 1) * _SEQS_PER_CURSOR)
             cursor = after // _SEQS_PER_CURSOR
             await poll.wait(self._session, had_news=after > started_after, after=cursor)
+
+    async def _select(
+        self, after: int, last: int | None, types: Collection[str] | None, enough: int | None
+    ) -> list[Entry]:
+        types = codec.check_selection(after, last, types)
+        if last == 0:
+            return []
+        before = 0 if types is None else await self._end() + 1
+        found: list[Row] = []
+        async with aclosing(self._read(after, before, types, last)) as pages:
+            async for rows, _ in pages:
+                found += rows
+                if enough and len(found) >= enough:
+                    break
+        return [row.entry() for row in (found[:last][::-1] if last else found[:enough])]
 
     async def _read(
         self, after: int, before: int, types: frozenset[str] | None, last: int | None
@@ -153,12 +158,15 @@ class AsyncLog:
         ]
 
 
-async def read_or_wait(log: AsyncLog, *, after: int, until: float) -> list[Entry]:
-    """The entries after a `seq`. If there are none, waits for the first."""
+async def read_or_wait(
+    log: AsyncLog, *, after: int, until: float = 0, enough: int | None = None
+) -> list[Entry]:
+    """The entries after a `seq`, or the first `enough` of them. If there are none, it waits."""
     poll = Poll(log._client)
     while True:
         with poll.through_outages(until=until):
-            if (entries := await log.read(after=after)) or time.monotonic() >= until:
+            entries = await log._select(after, None, None, enough)
+            if entries or time.monotonic() >= until:
                 return entries
         cursor = after // _SEQS_PER_CURSOR
         await poll.wait(log._session, had_news=False, after=cursor, until=until)

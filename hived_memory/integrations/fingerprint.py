@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Mapping, Set
-from datetime import date, time
+from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
 from hashlib import sha256
@@ -12,7 +12,7 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
-_LABEL = str | int | UUID | Enum
+_LABEL = str | bytes | int | Decimal | UUID | Enum | PurePath | date
 _DEEPEST_LABEL = 3
 
 
@@ -22,27 +22,33 @@ def fingerprint(*values: object) -> str:
 
 
 def labels_in(value: object) -> object:
-    """The text, whole numbers and ids in a run's dependencies, which say whom the run is for.
+    """The parts of a run's dependencies that say whom or what the run is for.
 
     The rest, such as clients, times and the lists that tools fill, differs between attempts.
     """
+    if isinstance(value, float | datetime):  # There is nothing else that could say it.
+        return value
+    if isinstance(value, list | set):
+        value = tuple(value) if isinstance(value, list) else frozenset(value)
     is_plain_object = not (
         isinstance(value, _LABEL | Mapping | BaseModel) or dataclasses.is_dataclass(value)
     )
     if is_plain_object and (attributes := getattr(value, "__dict__", None)):
-        value = {name: each for name, each in attributes.items() if not name.startswith("_")}
+        value = {name: each for name, each in [*attributes.items()] if not name.startswith("_")}
     return _labels(value, _DEEPEST_LABEL)
 
 
 def _labels(value: object, depth: int) -> object:
     if isinstance(value, _LABEL):
-        return value
+        return None if isinstance(value, datetime) else value
     if not depth:
         return None
     if isinstance(value, tuple):
         return [_labels(each, depth - 1) for each in value]
+    if isinstance(value, frozenset):
+        return sorted(fingerprint(_labels(each, depth - 1)) for each in value)
     fields = value if isinstance(value, Mapping) else _shown_fields(value)
-    labels = {str(name): _labels(each, depth - 1) for name, each in fields.items()}
+    labels = {str(name): _labels(each, depth - 1) for name, each in list(fields.items())}
     return sorted(labels.items()) or None
 
 

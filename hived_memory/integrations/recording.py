@@ -16,6 +16,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
@@ -25,14 +26,14 @@ from hived_memory.clients.runtime import Job
 from hived_memory.drone.bridge import bridge_to
 from hived_memory.drone.memory import AsyncRunMemory, RunMemory
 from hived_memory.errors import ConfigError, HivedMemoryError, InvalidInputError, UsageError
-from hived_memory.integrations.fingerprint import fingerprint
+from hived_memory.integrations.fingerprint import fingerprint, labels_in
 from hived_memory.journal.events import CALL
 from hived_memory.types import Event
 
 T = TypeVar("T")
 Body: TypeAlias = Callable[[], Awaitable[Any]]
 Preference: TypeAlias = Callable[[Callable[[str], bool]], str]
-"""Picks a recording's id, given a test of whether one has calls and can be gone on with."""
+"""Picks a session's turn, given a test of whether a turn's recording can be gone on with."""
 
 _STATE = {"format": 1}
 _ENDED = "run.ended"
@@ -79,8 +80,13 @@ class _Claim:
     """A run's hold on its recording."""
 
     has_stopped: Callable[[], bool]
-    step: int = 0
-    """The caller's step when the run last made a call."""
+    name_now: Callable[[], str]
+    step: int
+    name: str
+    """The caller's step when the run last made a call, and the name that its request then had.
+
+    A tool can change the run's dependencies, and a retry after an error brings the changed ones.
+    """
 
 
 class Recording:
@@ -89,6 +95,11 @@ class Recording:
         self.recorder = recorder
         self.claim = claim
         """None for a run inside another's call, which is a part of that one's recording."""
+
+    @property
+    def uuid(self) -> str:
+        """The same in every attempt, and unlike the id, never used again."""
+        return self.recorder.journal.idempotency_key(self.id)
 
     def inside(self, key: str) -> "Recording":
         """For a run that this one's call `key` makes."""
@@ -106,8 +117,8 @@ class Recording:
             return await self.recorder.call(key, body)
         finally:
             _enclosing.reset(token)
-            if self.claim:
-                self.claim.step = self.recorder.memory.step or self.claim.step
+            if claim := self.claim:
+                claim.step, claim.name = self.recorder.memory.step or claim.step, claim.name_now()
 
     def reopen(self) -> None:
         """The run has not finished after all."""
@@ -135,6 +146,8 @@ class _Book:
         """Every recording with a call, and where it ended if nothing followed that."""
         self.begun: set[str] = set()
         self.finished: set[str] = set()
+        self.last_named: dict[str, str] = {}
+        """Recordings whose tools changed their name, by the name that each ended with."""
         self.passed = Counter[str]()
         """How many recordings of each name are over for good."""
 
@@ -180,6 +193,7 @@ class Recorder:
         self,
         agent: str,
         request: str,
+        deps: object,
         has_stopped: Callable[[], bool],
         prefer: Preference | None = None,
     ) -> Recording:
@@ -187,7 +201,12 @@ class Recorder:
 
         `has_stopped` tells a later run that this one went away without a call of `end`.
         """
-        book, name = self.book, f"{_spelled(agent).replace('/', '-')}-{request}"
+        prefix = f"{_spelled(agent).replace('/', '-')}-"
+
+        def name_now() -> str:
+            return prefix + fingerprint(request, labels_in(deps))
+
+        book, name = self.book, name_now()
         if not prefer and (outer := _enclosing.get()) and outer.recorder.book is book:
             outer.nested[name] += 1
             within, _, _ = outer.key.partition("/")
@@ -208,11 +227,14 @@ class Recorder:
             def can_go_on(id: str) -> bool:
                 return id in book.ends and book.is_free(id, place)
 
-            id = prefer(can_go_on) if prefer else book.first_free(name, place)
+            if prefer:
+                id = prefix + prefer(lambda turn: can_go_on(prefix + turn))
+            elif not can_go_on(id := book.last_named.get(name, "")):
+                id = book.first_free(name, place)
             if id in book.begun:  # Only resume() lets a key be answered twice.
                 await self._resume()
             book.begun.add(id)
-            book.running[id] = claim = _Claim(has_stopped, place.step)
+            book.running[id] = claim = _Claim(has_stopped, name_now, place.step, name)
             return Recording(self, id, claim)
 
         # Runs of one name are told apart by their order, which threads would shuffle.
@@ -229,13 +251,13 @@ class Recorder:
     async def end(self, recording: Recording, *, is_finished: bool) -> None:
         """One that is not finished is gone on with by the next run of its name."""
 
-        async def end() -> None:
-            await self._end(recording.id, recording.claim, await self._place())
+        async def end(claim: _Claim) -> None:
+            await self._end(recording.id, claim, await self._place())
             if is_finished:
                 self.book.finished.add(recording.id)
 
-        if recording.claim:
-            await self._in_turn(end)
+        if claim := recording.claim:
+            await self._in_turn(partial(end, claim))
 
     async def pause(self, recording: Recording) -> None:
         """Note that the run may finish here without notice. A further call undoes that."""
@@ -283,10 +305,12 @@ class Recorder:
                 book.ends[entry.payload["id"]] = _Place(entry.payload["run"], entry.payload["step"])
         book.is_current = True
 
-    async def _end(self, id: str, claim: _Claim | None, place: _Place) -> None:
+    async def _end(self, id: str, claim: _Claim, place: _Place) -> None:
         if self.book.running.get(id, claim) is claim:  # Or a later run has gone on with it.
             await self._mark(id, place)
             self.book.running.pop(id, None)
+            if not id.startswith(claim.name):
+                self.book.last_named[claim.name] = id
 
     async def _mark(self, id: str, place: _Place) -> None:
         if self.book.ends.get(id, place) != place:

@@ -1,5 +1,6 @@
 """Each entry of a transcript as it is committed."""
 
+import time
 from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
 
@@ -10,6 +11,9 @@ from hived_memory.journal.head import Found
 from hived_memory.journal.reader import Reader
 from hived_memory.journal.transcript import Transcript
 from hived_memory.types import Entry
+
+_HEADLESS_HOLD = 2.0
+"""There is no head to watch yet, and a close would make one without shipping any event."""
 
 
 async def follow(
@@ -42,4 +46,5 @@ async def follow(
             watch = Watch(found.version, site.kv.namespace, keys.head)
             await poll.wait(keys.session, had_news=after > started_after, watch=watch)
         else:  # A named journal has no session before it has a head.
-            await poll.wait(None if site.name else site.scope.transcript_session, had_news=False)
+            session = None if site.name else site.scope.transcript_session
+            await poll.wait(session, had_news=False, until=time.monotonic() + _HEADLESS_HOLD)

@@ -7,6 +7,7 @@ import pytest
 
 from hived_memory import Event, Issuer, Operator, Run, RunMemory, UsageError, local, rpcs
 from hived_memory.clients import polling
+from hived_memory.journal import following
 from tests.server.harness import KEEPER_KEY, WITH_GATEWAY, Spy, eventually, refusal
 
 RUN = Run("acme", "researcher", "a")
@@ -67,6 +68,17 @@ def test_news_through_another_guard_is_heard_with_one_tail_and_no_polling(
     eventually(lambda: len(holds) > 3)
     operator.close("acme", "a")
     assert rest.result(15) == []
+
+
+def test_a_follower_hears_of_the_close_of_a_run_that_never_began(lab, aside, holds, monkeypatch):
+    monkeypatch.setattr(following, "_HEADLESS_HOLD", 0.1)
+    issuer = issuer_at(lab.stub().endpoint)
+    memory = lab.enter_context(RunMemory(issuer.grant(RUN)))
+    memory.kv.put("only", "this")
+    entries = aside(list, memory.transcript.follow())
+    eventually(lambda: holds)
+    Operator(issuer).close("acme", "a")
+    assert entries.result(10) == []
 
 
 def test_a_reader_of_a_file_hears_of_news_and_stops_with_its_handle(tmp_path, aside, holds):

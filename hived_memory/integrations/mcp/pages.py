@@ -16,7 +16,12 @@ _LONGEST_LABEL = 1_100
 
 
 def as_json(data: object) -> str:
-    return json.dumps(tagging.for_display(data), ensure_ascii=False)
+    """What a model stored reads as it was written, `$ref` and all. Only other data gets tags."""
+    try:
+        text = json.dumps(data, ensure_ascii=False, allow_nan=False, default=tagging.for_display)
+    except (TypeError, ValueError):  # A key or a number that JSON lacks.
+        text = json.dumps(tagging.for_display(data), ensure_ascii=False)
+    return text.encode(errors="backslashreplace").decode()  # A lone surrogate would stop the SDK.
 
 
 def clipped(name: str, value: object, most: int = _LONGEST_ROW_PART, offset: int = 0) -> Result:

@@ -1,13 +1,14 @@
 """The tools. Each takes the blocks of a scope first, and its docstring is what a model reads."""
 
 import base64
-import binascii
 import codecs
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 from pydantic import Field, SkipValidation, WithJsonSchema
 
+from hived_memory.drone import kv
+from hived_memory.drone.log import read_or_wait
 from hived_memory.drone.memory import AsyncRunMemory
 from hived_memory.drone.scopes import AsyncSharedMemory
 from hived_memory.errors import InvalidInputError, NotFoundError
@@ -62,13 +63,14 @@ async def memory_list(
     blocks: Blocks, prefix: str = "", after: str = "", limit: Limit = 50
 ) -> Result:
     """List keys in order, each with the start of its value. To go on, pass the last as after."""
+    keys = sorted(key for key in await kv.keys(blocks.kv, prefix) if key > after)
+    found = await blocks.kv.get_many(keys[:limit])
     rows = (
         {"key": label(item.key), **clipped("value", item.value, _PREVIEW), **written(item.author)}
-        for item in await blocks.kv.list(prefix)
-        if item.key > after
+        for _, item in sorted(found.items())
     )
     items, has_more = page(rows, limit)
-    return {"items": items, "has_more": has_more}
+    return {"items": items, "has_more": has_more or len(keys) > limit}
 
 
 @_needs("kv.put")
@@ -143,7 +145,8 @@ async def memory_log_read(
     To read on from an entry instead, pass its seq as after; 0 starts at the beginning.
     """
     if after is not None:
-        entries, has_more = page(map(_row, await blocks.log(log).read(after=after)), limit)
+        found = await read_or_wait(blocks.log(log), after=after, enough=limit + 1)
+        entries, has_more = page(map(_row, found), limit)
         return {"entries": entries, "has_more": has_more}
     latest = await blocks.log(log).read(last=limit + 1)
     entries, has_earlier = page(map(_row, reversed(latest)), limit)
@@ -222,8 +225,12 @@ async def memory_artifact_write(
     """Store a file, replacing any of that name. Use it for what is too long for a key."""
     is_text = encoding == "text"
     try:
-        data = content.encode() if is_text else base64.b64decode(content, validate=True)
-    except (binascii.Error, ValueError):
+        data = (
+            content.encode()
+            if is_text
+            else base64.b64decode("".join(content.split()), validate=True)
+        )
+    except ValueError:
         raise InvalidInputError(f"content is not valid {encoding}") from None
     content_type = content_type or ("text/plain" if is_text else "application/octet-stream")
     return {"size": (await blocks.artifacts.put(name, data, content_type=content_type)).size}

@@ -60,6 +60,10 @@ class Conversation:
         """In a Run's own scope, whoever else writes has replaced this attempt."""
         return self._is_writer and self._is_private
 
+    def without(self, turns: set[str]) -> list[Item]:
+        owned = zip(self.items, self.owners, strict=False)
+        return [item for item, owner in owned if not (owner and owner.id in turns)]
+
     async def refresh(self) -> None:
         """Reading takes nothing over."""
 

@@ -4,7 +4,16 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from itertools import count
 from typing import Any
 
-from agents import Model, ModelResponse, Usage
+from agents import (
+    Agent,
+    AgentOutputSchema,
+    AgentOutputSchemaBase,
+    ItemHelpers,
+    Model,
+    ModelBehaviorError,
+    ModelResponse,
+    Usage,
+)
 from agents.items import TResponseStreamEvent
 from openai.types.responses import (
     Response,
@@ -35,6 +44,23 @@ def as_data(reply: ModelResponse) -> dict[str, Any]:
         "usage": usage_as_data(reply.usage),
         **{name: value for name in _PLAIN_FIELDS if (value := getattr(reply, name)) is not None},
     }
+
+
+def is_invalid_answer(agent: Agent[Any], reply: ModelResponse) -> bool:
+    """Whether the run will fail on this reply's structured output, as would each replay of it."""
+    schema = agent.output_type
+    if schema is None or schema is str or reply.end_turn is False or reply.checkpoint_reason:
+        return False
+    if {item.type for item in reply.output} - {"reasoning"} != {"message"}:
+        return False
+    if not isinstance(schema, AgentOutputSchemaBase):
+        schema = AgentOutputSchema(schema, strict_json_schema=False)
+    answer = next(item for item in reversed(reply.output) if item.type == "message")
+    try:
+        schema.validate_json(ItemHelpers.extract_text(answer) or "")
+    except ModelBehaviorError:
+        return True
+    return False
 
 
 def response_from(data: dict[str, Any]) -> Response:

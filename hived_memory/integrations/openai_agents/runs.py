@@ -23,7 +23,7 @@ from agents import (
 )
 
 from hived_memory.errors import DataLossError, UsageError
-from hived_memory.integrations.fingerprint import fingerprint, labels_in
+from hived_memory.integrations.fingerprint import fingerprint
 from hived_memory.integrations.openai_agents import replies
 from hived_memory.integrations.openai_agents.turns import Turn, turn_of
 from hived_memory.integrations.openai_agents.watch import Watch
@@ -64,15 +64,14 @@ class Run:
         turn.watch = watch = Watch(context)
         if turn.turns:
             choose = partial(turn.choose, context.turn_input)
-            recording = await recorder.begin(agent, "", watch.has_stopped, choose)
+            recording = await recorder.begin(agent, "", None, watch.has_stopped, choose)
         else:
             # A RunState's usage tells how far it had got. Its input starts with a session's
             # history, which is longer in each attempt.
             asked = context.turn_input[-1:] if usage.requests else context.turn_input
-            whom = labels_in(context.context)
-            request = fingerprint(asked, whom, usage.requests, usage.total_tokens)
-            recording = await recorder.begin(agent, request, watch.has_stopped)
-            turn.id = recorder.journal.idempotency_key(recording.id)
+            request = fingerprint(asked, usage.requests, usage.total_tokens)
+            recording = await recorder.begin(agent, request, context.context, watch.has_stopped)
+            turn.id = recording.uuid
         turn.recording = recording
         run = cls(recording, usage, turn)
         if context.turn_input or not usage.requests:  # Else a RunState is only being loaded.
@@ -97,11 +96,11 @@ class Run:
             self._approved.append(call_id)
         return f"{self._replies}/tool/{name}/{call_id}"
 
-    async def record(self, reply: ModelResponse) -> None:
+    async def record(self, agent: Agent[Any], reply: ModelResponse) -> None:
         if not reply.usage.requests:  # A run that goes on from this one is known by its count.
             reply.usage.requests = 1
             self.usage.requests += 1
-        if not self._was_replayed:
+        if not (self._was_replayed or replies.is_invalid_answer(agent, reply)):
             await self._record_live(reply)
         self.spent.add(reply.usage)
         self._was_replayed = False
@@ -163,7 +162,7 @@ class RecordingHooks(AgentHooks[Any]):
         self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
     ) -> None:
         if run := run_of(context):
-            await run.record(response)
+            await run.record(agent, response)
         await self._hooks.on_llm_end(context, agent, response)
 
     async def on_end(self, context: AgentHookContext[Any], agent: Agent[Any], output: Any) -> None:

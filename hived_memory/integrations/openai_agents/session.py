@@ -11,6 +11,7 @@ from hived_memory.drone.bridge import bridge_to
 from hived_memory.drone.memory import AsyncRunMemory, RunMemory
 from hived_memory.drone.scopes import AsyncBlocks, AsyncSharedMemory, SharedMemory
 from hived_memory.integrations.openai_agents.conversation import Conversation, as_stored
+from hived_memory.integrations.openai_agents.runs import run_of
 from hived_memory.integrations.openai_agents.turns import Turns, is_starting, turn_of
 
 _opened = WeakKeyDictionary[AsyncBlocks, dict[str, Turns]]()
@@ -44,13 +45,13 @@ class HivedSession:
         if not conversation.is_surely_current:
             await self._runtime.wait_for(conversation.refresh)
         items, turn = conversation.items, None
-        if wrapper and is_starting(wrapper):
+        if wrapper and (inner := _inner_turn(wrapper)):
+            items = conversation.without({inner})
+        elif wrapper and is_starting(wrapper):
             turn = turn_of(wrapper)
             turn.turns, turn.left_out = self._turns, self._turns.cut_short()
             if turn.left_out:
-                ids = {each.id for each in turn.left_out}
-                owned = zip(items, conversation.owners, strict=False)
-                items = [item for item, owner in owned if not (owner and owner.id in ids)]
+                items = conversation.without({each.id for each in turn.left_out})
         if limit is None and self.session_settings:
             limit = self.session_settings.limit
         if limit is not None and limit >= 0:
@@ -96,6 +97,7 @@ class HivedSession:
 
     async def _store(self, wrapper: RunContextWrapper[Any]) -> None:
         conversation, turn = self._conversation, turn_of(wrapper)
+        turn.id = _inner_turn(wrapper) or turn.id
         note = turn.note()
         new = turn.take_new(conversation)
         self._turns.latest = turn.id, turn.watch
@@ -105,3 +107,9 @@ class HivedSession:
         except BaseException:
             turn.note_failure()
             raise
+
+
+def _inner_turn(context: RunContextWrapper[Any]) -> str | None:
+    """For an agent used as a tool, the id of its turn. Each try at that tool call has the same."""
+    run = run_of(context)
+    return run.recording.uuid if run and not run.turn else None

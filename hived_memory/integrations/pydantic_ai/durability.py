@@ -28,7 +28,7 @@ from pydantic_ai.tools import AgentDepsT
 
 from hived_memory.drone.memory import AsyncRunMemory, RunMemory
 from hived_memory.errors import HivedMemoryError
-from hived_memory.integrations.fingerprint import fingerprint, labels_in
+from hived_memory.integrations.fingerprint import fingerprint
 from hived_memory.integrations.pydantic_ai.units import (
     Backend,
     Units,
@@ -97,7 +97,10 @@ class _Recorded(AbstractCapability[Any]):
     ) -> AgentRunResult[Any]:
         stopped = threading.Event()
         try:
-            recording = await self.recorder.begin(self.agent_name, _request_of(ctx), stopped.is_set)
+            request = _request_of(ctx)
+            recording = await self.recorder.begin(
+                self.agent_name, request, ctx.deps, stopped.is_set
+            )
             return await self._run(recording, handler)
         finally:
             stopped.set()
@@ -136,4 +139,4 @@ def _request_of(ctx: RunContext[Any]) -> str:
         for part in message.parts
         if not isinstance(part, SystemPromptPart)
     ]
-    return fingerprint(ctx.prompt, history, labels_in(ctx.deps), ctx.user_id)
+    return fingerprint(ctx.prompt, history, ctx.user_id)

@@ -32,6 +32,7 @@ class Tools:
         result = await self.client.call_tool(f"memory_{tool}", arguments)
         assert not result.is_error, result.content
         assert len(result.content[0].text) <= 16_000
+        result.model_dump_json()  # As stdio does.
         return json.loads(result.content[0].text)
 
     async def refusal(self, tool, /, **arguments):
@@ -80,6 +81,19 @@ async def test_a_file_is_served_beside_every_attempt_and_none_is_started(tmp_pat
                 assert second.kv.get("plan").value == "two"
                 second.commit({})
     assert Operator(Issuer(endpoint=f"sqlite:///{file}")).state("local", "nightly").step == 2
+
+
+async def test_odd_values_read_back_as_they_were_written(hive):
+    grant = hive.grant()
+    with RunMemory(grant) as memory:
+        memory.kv.put("half a pair", "\ud83d")
+    async with serving(grant) as tools:
+        await tools("put", key="schema", value={"$ref": "#"})
+        items = (await tools("list"))["items"]
+        assert [item["value"] for item in items] == ["\ud83d", {"$ref": "#"}]
+        wrapped = base64.encodebytes(bytes(100)).decode()
+        written = await tools("artifact_write", name="a", content=wrapped, encoding="base64")
+        assert written == {"size": 100}
 
 
 async def test_the_command_takes_a_token_from_the_environment(hive):

@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import count
 from typing import Annotated
@@ -9,12 +10,15 @@ from agents import (
     AgentHooks,
     ApplyPatchTool,
     ComputerTool,
+    ModelBehaviorError,
     ModelProvider,
     RunConfig,
+    RunContextWrapper,
     Runner,
     RunState,
     ShellTool,
     ToolOutputImage,
+    UserError,
     function_tool,
     handoff,
 )
@@ -171,6 +175,65 @@ async def test_a_chat_repeats_its_turns_from_the_first_or_only_the_last(attempt,
     assert await chat("so") == ([5], 5)
     assert await chat("yes", "hi", commits=True) == ([6, 7], 7)
     assert await chat("hi") == ([8], 8)
+
+
+async def test_another_agent_does_not_replay_a_turn(attempt):
+    for name in "ab":
+        async with attempt() as memory:
+            agent = durable(Agent(name, model=ScriptedModel([[assistant_message(name)]])), memory)
+            result = await Runner.run(agent, "Who?", session=HivedSession("s", memory))
+            assert result.final_output == name
+
+
+def payer(notes):
+    """Pays once, and fails at its first try to answer."""
+
+    @function_tool
+    def pay(context: RunContextWrapper) -> str:
+        notes.append("pay")
+        context.context["paid"] += 1
+        return "paid"
+
+    def respond(outputs, _):
+        if outputs:
+            failing_once(notes, "answer")("answer")
+        return outputs[0] if outputs else [call("pay")]
+
+    return Agent("payer", model=model(respond), tools=[pay])
+
+
+async def test_a_retry_goes_on_although_a_tool_changed_the_context(attempt):
+    notes, context = [], {"paid": 0}
+    async with attempt() as memory:
+        agent = durable(payer(notes), memory)
+        with pytest.raises(ConnectionError):
+            await Runner.run(agent, "Pay", context=context)
+        await Runner.run(agent, "Pay", context=context)
+    assert context == {"paid": 1}
+
+
+async def test_an_agent_used_as_a_tool_adds_no_item_twice_to_its_session(attempt):
+    notes = []
+    for outcome in pytest.raises(UserError), nullcontext():
+        async with attempt() as memory:
+            session = HivedSession("inner", memory)
+            tool = payer(notes).as_tool("payer", "", session=session, failure_error_function=None)
+            respond = model(lambda outputs, _: "ok" if outputs else [call("payer", input="Pay")])
+            agent = durable(Agent("a", model=respond, tools=[tool]), memory)
+            with outcome:
+                await Runner.run(agent, "Go", context={"paid": 0})
+            stored = await kinds(session)
+    assert stored == ["user", "function_call", "function_call_output", "assistant"]
+    assert notes.count("pay") == 1
+
+
+async def test_an_answer_that_does_not_fit_the_output_type_is_asked_for_again(attempt):
+    answers = iter(['{"respo', '{"response": 7}'])
+    agent = Agent("a", model=model(lambda *_: next(answers)), output_type=int)
+    for outcome in pytest.raises(ModelBehaviorError), nullcontext(), nullcontext():
+        async with attempt() as memory:
+            with outcome:
+                assert (await Runner.run(durable(agent, memory), "Go")).final_output == 7
 
 
 async def test_another_input_sees_the_turn_that_was_cut_short(attempt):

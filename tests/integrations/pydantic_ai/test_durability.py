@@ -1,7 +1,9 @@
 import asyncio
 from dataclasses import dataclass, field
 from datetime import date
+from decimal import Decimal
 from itertools import count
+from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
@@ -114,6 +116,16 @@ async def test_another_history_or_another_user_is_another_request(attempt, count
         ask = counter(memory)
         assert [await ask("me", deps=Deps("bob", "new")), await chat(ask, "jam?")] == [4, 6]
         assert [await ask("me", deps=Deps("ann", "new")), await chat(ask, "tea?")] == [1, 3]
+
+
+async def test_deps_that_say_what_a_run_is_about_tell_runs_apart(attempt, counter):
+    def deps(n):
+        return [Path(str(n)), [n], n / 2, {"day": date(2027, 1, n)}, {"sum": Decimal(n)}]
+
+    for number, expected in (1, [1, 2, 3, 4, 5]), (2, [6, 7, 8, 9, 10]), (1, [1, 2, 3, 4, 5]):
+        async with attempt() as memory:
+            ask = counter(memory)
+            assert [await ask("sum up", deps=each) for each in deps(number)] == expected
 
 
 async def test_runs_at_once_keep_their_own_replies(tmp_path, style, counter):
