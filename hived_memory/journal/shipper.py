@@ -11,7 +11,6 @@ A shipper of format 1 knows none of this and sends every number, so its events g
 """
 
 import logging
-import time
 from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple, SupportsBytes
@@ -31,11 +30,16 @@ _log = logging.getLogger("hived_memory")
 # Each head resends the outbox and each shipment costs a call; these balance the two.
 _SEGMENT_BYTES = 16 * 1024
 _SEGMENT_CHECKPOINTS = 8
-_PACK_BYTES = 16 * 1024
-_PACK_SECONDS = 0.02
+_PACK_BYTES = 32 * 1024
+_PACK_SECONDS = 0.04
+_WRITE_BYTES = 512  # What a write costs each later head besides its own bytes.
 _LEAST_GATHERED = 6
+_BREAK_MICROSECONDS = 10_000
 _LATE_MICROSECONDS = 100_000
-_FULL_BYTES = 384 * 1024  # Half of it is more than a segment needs, so a full outbox always drains.
+# Half of a full outbox is enough for a segment, so it always drains. A file has no round trip to
+# save, so there it is quicker to wait for a shipment than to write its bytes again.
+_FULL_BYTES = 384 * 1024
+_FULL_BYTES_IN_A_FILE = 6 * _SEGMENT_BYTES
 _ITEM_BYTES = 64
 _BLOB_BYTES = 24 * 1024
 
@@ -77,7 +81,9 @@ class Shipper:
 
     def __init__(self, found: Found) -> None:
         self._store, self._head = found.store, found.head
-        runtime = self._store.kv.connection.runtime
+        connection = self._store.kv.connection
+        runtime = connection.runtime
+        self._full_bytes = _FULL_BYTES_IN_A_FILE if connection.endpoint.is_file else _FULL_BYTES
         self._progress = runtime.signal()
         self._urged = runtime.signal()
         self._outbox_worker = Worker(runtime, self._ship, "hived-memory-outbox")
@@ -91,9 +97,8 @@ class Shipper:
         self._opened: tuple[Batch, list[StoredEvent]] | None = None
         self._pause = 0.0
         """Before the next shipment: to fill a pack, or after a failure."""
-        self._sent_at = time.monotonic()
-        self._streak = 0
-        """How many events have kept the shipper busy without a break."""
+        self._handed_over_at = self._streak = 0
+        """How many events the writer has committed without a break."""
         self._bytes_handed_over = 0
         """Since the last shipment of events."""
 
@@ -107,13 +112,15 @@ class Shipper:
 
     def hand_over(self, head: Head, state: SupportsBytes | None = None, added: int = 0) -> None:
         """Ship what this head has committed: `added` bytes more, and perhaps a new `state`."""
-        self._head = head
-        self._bytes_handed_over += added
+        is_after_break = head.time - self._handed_over_at > _BREAK_MICROSECONDS
+        self._streak = head.events - self._head.events + (0 if is_after_break else self._streak)
+        self._head, self._handed_over_at = head, heads.now()
+        self._bytes_handed_over += added + _WRITE_BYTES
         if self._has_work():
-            if self.gathers and not self._pause:
+            if (self.gathers or self._streak >= packs.LEAST_EVENTS) and not self._pause:
                 self._pause = _PACK_SECONDS
             self._outbox_worker.wake()
-            if self._pause and not self._failure and self._bytes_handed_over > 2 * _PACK_BYTES:
+            if self._pause and not self._failure and self._bytes_handed_over > _PACK_BYTES:
                 self._urge()
         if state and head.replay_cost > max(2 * head.size, _LEAST_COST_FOR_A_SNAPSHOT):
             unclaimed = self._snapshot and self._snapshot.step > head.base
@@ -139,10 +146,10 @@ class Shipper:
 
     async def make_room(self, head: Head) -> Head:
         """`head` trimmed, once that leaves room in its outbox."""
-        if _outbox_bytes(trimmed := self.trim(head)) < _FULL_BYTES:
+        if _outbox_bytes(trimmed := self.trim(head)) < self._full_bytes:
             return trimmed
         # Down to half, so that a Drone that outruns shipping does not wait at every step.
-        await self._wait_until(lambda: _outbox_bytes(self.trim(head)) <= _FULL_BYTES / 2)
+        await self._wait_until(lambda: _outbox_bytes(self.trim(head)) <= self._full_bytes / 2)
         return self.trim(head)
 
     async def drain(self, patience: float | None = None) -> None:
@@ -218,7 +225,6 @@ class Shipper:
             await self._urged.until(lambda: self._is_urgent, self._pause)
         self._is_urgent = False
         if not self._has_work():
-            self._streak = 0 if self._pause else self._streak
             self._opened, self._pause = None, 0
             return False
         try:
@@ -269,9 +275,8 @@ class Shipper:
         batches = [batch for batch in head.batches if batch.last >= seq]
         is_late = heads.now() - batches[0].time > _LATE_MICROSECONDS
         least = _LEAST_GATHERED if self.gathers else packs.LEAST_EVENTS
-        is_behind = is_late or self._streak + head.events - seq + 1 >= least
+        is_behind = is_late or max(self._streak, head.events - seq + 1) >= least
         pack = await self._next_pack(batches, seq) if is_behind and seq > head.unpacked else []
-        started = time.monotonic()
         if len(pack) > 1:
             sent = await shipment.send_pack(store, seq, pack, batches[0].author, roles)
         else:
@@ -280,13 +285,6 @@ class Shipper:
         roles = sent.roles_with(roles)
         self._shipped = _Shipped(sent.last, max(sent.stored.cursor, self._shipped.cursor), roles)
         self._acknowledged()
-
-        # While events come about as fast as they could go one by one, let the next pack fill.
-        now, since = time.monotonic(), self._sent_at
-        count, self._sent_at = sent.last - seq + 1, now
-        self._streak = self._streak + count if count * (now - started) > (now - since) / 2 else 0
-        if self._streak >= packs.LEAST_EVENTS and sent.last >= head.events:
-            self._pause = _PACK_SECONDS
 
     async def _next_pack(self, batches: list[Batch], seq: int) -> list[Packed]:
         """The events from `seq` on that can travel together."""
