@@ -3,14 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Any, ClassVar, Self, TypedDict, Unpack
+from typing import Any, Self, TypedDict, Unpack
 
 from hived_memory import mapping, telemetry
 from hived_memory.clients.connection import DEFAULT_RETRY_FOR, DEFAULT_TIMEOUT, Connection
 from hived_memory.clients.endpoint import TLS
 from hived_memory.clients.episodic import EpisodicClient
 from hived_memory.clients.kv import KVClient
-from hived_memory.clients.runtime import Runtime, Tasks, Threads
+from hived_memory.clients.runtime import Runtime, Threads
 from hived_memory.codec.classes import Classes
 from hived_memory.drone.blocking import blocking
 from hived_memory.drone.context import RunContext
@@ -66,7 +66,11 @@ class _Handle(ABC):
 class AsyncRunMemory(AsyncBlocks, AsyncCalls, _Handle):
     """One attempt's memory, for asyncio. It belongs to the event loop that first uses it."""
 
-    _runtime: ClassVar[type[Runtime]] = Tasks
+    @staticmethod
+    def _runtime() -> Runtime:
+        from hived_memory.clients.tasks import Tasks  # With asyncio, which is slow to import.
+
+        return Tasks()
 
     def __init__(self, grant: Grant, **options: Unpack[Options]) -> None:
         if not isinstance(grant, Grant):
@@ -166,7 +170,7 @@ class AsyncRunMemory(AsyncBlocks, AsyncCalls, _Handle):
 
 
 class _OnThreads(AsyncRunMemory):
-    _runtime = Threads
+    _runtime = staticmethod(Threads)
 
 
 class RunMemory(Blocks[AsyncRunMemory], Calls[AsyncRunMemory], _Handle):

@@ -172,6 +172,7 @@ def test_the_first_commit_imports_no_server(child):
     imported = set(process.stdout.read().split())
     assert "sqlite3" in imported
     assert not imported & {"grpc", "pyseto", "cryptography", "pydantic", "yaml", "httpx"}
+    assert "asyncio" not in imported
 
 
 def test_many_calls_at_once_do_not_take_a_thread_each(path):

@@ -7,7 +7,8 @@ from functools import partial
 import msgspec
 
 from hived_memory import AsyncRunMemory, RunMemory
-from hived_memory.clients.runtime import Tasks, Threads, run_blocking
+from hived_memory.clients.runtime import Threads, run_blocking
+from hived_memory.clients.tasks import Tasks
 from tests.soak.drone import Drone, Heartbeat, Start
 from tests.soak.ledger import LedgerWriter
 
