@@ -17,7 +17,7 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from hived_memory import errors
-from hived_memory.clients import aside
+from hived_memory.clients import aside, protojson
 from hived_memory.clients.endpoint import TLS, Endpoint
 from hived_memory.clients.runtime import iterate_blocking
 from hived_memory.clients.status import NotSentError, translate
@@ -236,7 +236,7 @@ def _encode(request: Message) -> bytes:
 
 
 def _decode(rpc: Rpc[Request, Reply], fields: dict[str, Any]) -> Reply:
-    return json_format.ParseDict(fields, rpc.reply(), ignore_unknown_fields=True)
+    return protojson.parse(fields, rpc.reply(), ignore_unknown=True)
 
 
 def _proxy_for(endpoint: Endpoint) -> str | None:

@@ -10,6 +10,7 @@ from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import Message
 from grpc import StatusCode
 
+from hived_memory.clients import protojson
 from hived_memory.rpcs import MAX_MESSAGE_BYTES
 from hived_memory.server.call import StatusError
 from hived_memory.server.listeners.common import check_size
@@ -70,7 +71,7 @@ def _end_of_string(text: bytearray, start: int) -> int:
 def _parse(kind: type[Message], text: bytearray) -> Message:
     try:
         fields = msgspec.json.decode(text, type=dict[str, Any])
-        message: Message = json_format.ParseDict(fields, kind())
+        message = protojson.parse(fields, kind())
     except (msgspec.MsgspecError, UnicodeError, RecursionError):
         raise _invalid("proto: syntax error: the body is not a JSON object") from None
     except json_format.ParseError as error:
