@@ -23,7 +23,7 @@ from hived_memory.journal import head as heads
 from hived_memory.journal import packs, records, shipment
 from hived_memory.journal.head import Found
 from hived_memory.journal.packs import Packed
-from hived_memory.journal.records import Batch, Checkpoint, Head, StoredEvent
+from hived_memory.journal.records import Batch, Blob, Checkpoint, Head, StoredEvent
 
 _log = logging.getLogger("hived_memory")
 
@@ -94,6 +94,8 @@ class Shipper:
         """Whether to wait a moment before each shipment, for a writer that commits in bursts."""
         self._is_shipping = self._is_snapshotting = False
         self._unstored_snapshot: tuple[_Snapshot, SupportsBytes] | None = None
+        self.last_blob: dict[Blob, bytes] = {}
+        """The large batch that the writer has just stored, which then need not be fetched."""
         self._opened: tuple[Batch, list[StoredEvent]] | None = None
         self._pause = 0.0
         """Before the next shipment: to fill a pack, or after a failure."""
@@ -290,7 +292,7 @@ class Shipper:
         """The events from `seq` on that can travel together."""
         waiting: list[Packed] = []
         for batch in batches:
-            # A large batch has to be fetched, and fills packs of its own.
+            # A large batch may have to be fetched, and fills packs of its own.
             if batch.author != batches[0].author or (waiting and type(batch.data) is not bytes):
                 break
             start = max(seq - batch.first, 0)
@@ -302,7 +304,8 @@ class Shipper:
 
     async def _open(self, batch: Batch) -> list[StoredEvent]:
         if not self._opened or self._opened[0].first != batch.first:
-            self._opened = batch, await self._store.open_batch(batch.data)
+            kept = self.last_blob.pop(batch.data, None) if type(batch.data) is Blob else None
+            self._opened = batch, await self._store.open_batch(kept or batch.data)
         return self._opened[1]
 
     async def _store_snapshot(self) -> bool:

@@ -247,7 +247,8 @@ class Tenure:
             writes.append(write)
             step = _step_after(head.step, write.step) if write.state else head.step
             if write.count:
-                data = await self._place(write.batch)
+                if type(data := await self._place(write.batch)) is Blob:
+                    self.shipper.last_blob = {data: write.batch}
                 batch = Batch(head.events + 1, write.count, step, head.time, data, self._author)
                 head = replace(head, events=batch.last, batches=(*head.batches, batch))
                 added += len(write.batch)

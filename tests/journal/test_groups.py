@@ -3,6 +3,7 @@
 import asyncio
 import random
 import signal
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -154,7 +155,9 @@ def test_an_interrupted_write_goes_on(hive, after):
             assert payloads(stream.read()) == [1, 2, 3]
 
 
-def test_interrupts_at_random_moments_never_wedge_a_journal_or_repeat_a_write(hive):
+def test_interrupts_at_random_moments_never_wedge_a_journal_or_repeat_a_write(hive, monkeypatch):
+    # An interrupt can strike a finalizer, and the next one pytest's report of that.
+    monkeypatch.setattr(sys, "unraisablehook", id)
     rng, is_armed, acknowledged = random.Random(0), False, []
 
     def interrupt(*_):

@@ -45,6 +45,14 @@ def test_events_are_packed_only_when_shipping_is_behind(hive, memory):
     assert operator.purge(run.colony, run.uid).events_tombstoned == 33
 
 
+def test_a_few_events_now_and_then_are_never_packed(hive, memory):
+    for step in range(8):
+        memory.commit(step, [Event("e", n) for n in range(3)])
+        memory.flush()
+        time.sleep(0.015)
+    assert [event.type for event in stored_events(hive, memory.run)] == ["e"] * 24
+
+
 @pytest.mark.parametrize("after", [False, True], ids=["the new pack wins", "the old pack wins"])
 def test_the_packs_of_two_shippers_never_overlap(hive, memory, after):
     late = hive.faults.pause(1, op="episodic.append", after=after)
