@@ -12,14 +12,12 @@ from benchmarks.harness import Interface, race, report, servers
 from hived_memory import Grant
 
 
-async def compare(interface: Interface) -> None:
+async def timed(interface: Interface, mebibytes: int) -> list[float]:
+    data, rounds = random.randbytes(mebibytes * 2**20), 30 if mebibytes == 1 else 3
     async with interface.open() as (memory, baseline):
-        for mebibytes, rounds in ((1, 30), (64, 5)):
-            data = random.randbytes(mebibytes * 2**20)
-            times = await race(
-                rounds, partial(memory.artifacts.put, "a", data), partial(baseline.upload, data)
-            )
-            report(f"{interface.name}: upload of {mebibytes} MiB", *times, at_least=1.5)
+        return await race(
+            rounds, partial(memory.artifacts.put, "a", data), partial(baseline.upload, data)
+        )
 
 
 CHILD = """
@@ -48,6 +46,8 @@ def peak_memory(grant: Grant) -> None:
 def main() -> None:
     with servers() as running:
         for interface in running.all:
-            asyncio.run(compare(interface))
+            for mebibytes in (1, 64):
+                times = asyncio.run(timed(interface, mebibytes))
+                report(f"{interface.name}: upload of {mebibytes} MiB", *times, at_least=1.5)
         if sys.platform == "linux":
             peak_memory(running.interfaces[0].grant())

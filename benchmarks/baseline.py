@@ -1,6 +1,5 @@
 """What a careful user writes by hand: bare calls, one after another, with state as JSON."""
 
-import base64
 import inspect
 import os
 import sqlite3
@@ -111,6 +110,10 @@ class _Grpc(Baseline):
         return self._channel.close()
 
 
+class _Reply(msgspec.Struct):
+    value: bytes = b""
+
+
 class _Http(Baseline):
     """Hand-made JSON on httpx, which is all that a gateway user has."""
 
@@ -121,14 +124,13 @@ class _Http(Baseline):
         )
 
     def put(self, key: str, value: bytes) -> Any:
-        return self._post(rpcs.KV_PUT, key=self._scope.kv_prefix + key, value=_text(value))
+        return self._post(rpcs.KV_PUT, key=self._scope.kv_prefix + key, value=value)
 
     def get(self, key: str) -> Any:
-        reply = self._post(rpcs.KV_GET, key=self._scope.kv_prefix + key)
-        return SimpleNamespace(value=base64.b64decode(reply["value"]))
+        return self._post(rpcs.KV_GET, key=self._scope.kv_prefix + key)
 
     def append(self, type: str, payload: object) -> Any:
-        session, encoded = f"{self._scope.prefix}baseline", _text(msgspec.json.encode(payload))
+        session, encoded = f"{self._scope.prefix}baseline", msgspec.json.encode(payload)
         return self._post(rpcs.EPISODIC_APPEND, sessionId=session, type=type, payload=encoded)
 
     def upload(self, data: bytes) -> Any:
@@ -136,18 +138,18 @@ class _Http(Baseline):
             id = f"{self._scope.artifact_prefix}baseline"
             yield msgspec.json.encode({"init": {"namespace": "hived", "id": id}})
             for chunk in self._chunks(data):
-                yield msgspec.json.encode({"chunk": {"data": _text(chunk)}})
+                yield msgspec.json.encode({"chunk": {"data": chunk}})
 
         return self._client.post(rpcs.ARTIFACT_PUT.path, content=body()).raise_for_status()
 
     def close(self) -> None:
         self._client.close()
 
-    def _post(self, rpc: rpcs.Rpc[Any, Any], **fields: str) -> Any:
+    def _post(self, rpc: rpcs.Rpc[Any, Any], **fields: str | bytes) -> Any:
         reply = self._client.post(
             rpc.path, content=msgspec.json.encode({"namespace": "hived", **fields})
         )
-        return msgspec.json.decode(reply.raise_for_status().content)
+        return msgspec.json.decode(reply.raise_for_status().content, type=_Reply)
 
 
 class _Sqlite(Baseline):
@@ -199,7 +201,3 @@ class _Sqlite(Baseline):
 
     def close(self) -> None:
         self._db.close()
-
-
-def _text(data: bytes) -> str:
-    return base64.b64encode(data).decode()

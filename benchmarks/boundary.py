@@ -17,7 +17,7 @@ from itertools import islice
 from pathlib import Path
 
 FILES = 5_000
-ROUNDS = 7
+ROUNDS = 3
 TARGET = 2.0
 
 CHECKER = Path(__file__).resolve().parent.parent / "scripts" / "check_import_boundary.py"

@@ -3,33 +3,51 @@
 import asyncio
 import random
 import secrets
-from functools import partial
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 from benchmarks.harness import Interface, Servers, done, prose, race, report, servers
-from hived_memory import Event
+from hived_memory import Event, Run
+
+_RUN = Run("bench", "agent", "guarded")
+_large = cache(partial(random.randbytes, 64 * 2**20))
+_THROUGH_THE_GUARD: dict[str, tuple[Callable[[Any], object], int, float]] = {
+    "kv.put": (lambda memory: memory.kv.put("k", b"value"), 500, 2.5),
+    "kv.get": (lambda memory: memory.kv.get("k"), 500, 2.5),
+    "log.append": (lambda memory: memory.log("l").append(Event("e")), 500, 2.5),
+    "log.read of 20": (lambda memory: memory.log("l").read(last=20), 100, 2.5),
+    "upload of 64 MiB": (lambda memory: memory.artifacts.put("a", _large()), 3, 2),
+    "download of 64 MiB": (lambda memory: memory.artifacts.get("a"), 3, 2),
+}
+"""Each call, its rounds and its target. A read finds what the write before it has stored."""
+
+
+async def timed(interface: Interface, name: str, size: int) -> list[float]:
+    value, payload = prose(0, size).encode(), {"text": prose(0, size)}
+    async with interface.open() as (memory, baseline):
+
+        async def get() -> Any:
+            return (await done(baseline.get("k"))).value
+
+        contenders: dict[str, tuple[Callable[[], Any], ...]] = {
+            "kv.put": (partial(memory.kv.put, "k", value), partial(baseline.put, "k", value)),
+            "kv.get": (partial(memory.kv.get, "k"), get),
+            "log.append": (
+                partial(memory.log("tools").append, Event("e", payload)),
+                partial(baseline.append, "e", payload),
+            ),
+        }
+        await race(1, *contenders["kv.put"])
+        return await race(50 if size > 1000 else 500, *contenders[name])
 
 
 async def single_calls(interface: Interface) -> None:
-    async with interface.open() as (memory, baseline):
-        log = memory.log("tools")
-        for size, rounds in ((200, 1500), (200_000, 150)):
-            value, payload = prose(0, size).encode(), {"text": prose(0, size)}
-
-            async def get() -> Any:
-                return (await done(baseline.get("k"))).value
-
-            for name, ours, theirs in (
-                ("kv.put", partial(memory.kv.put, "k", value), partial(baseline.put, "k", value)),
-                ("kv.get", partial(memory.kv.get, "k"), get),
-                (
-                    "log.append",
-                    partial(log.append, Event("e", payload)),
-                    partial(baseline.append, "e", payload),
-                ),
-            ):
-                times = await race(rounds, ours, theirs)
-                report(f"{interface.name}: {name}, {size:,} bytes", *times, at_most=1.15)
+    for size in (200, 200_000):
+        for name in ("kv.put", "kv.get", "log.append"):
+            times = await timed(interface, name, size)
+            report(f"{interface.name}: {name}, {size:,} bytes", *times, at_most=1.15)
 
 
 async def batches(interface: Interface) -> None:
@@ -83,22 +101,13 @@ async def batches(interface: Interface) -> None:
             report(f"{interface.name}: {name}, against one bare Get", *await race(50, ours, bare))
 
 
-async def guard(running: Servers) -> None:
+async def guarded(running: Servers, name: str) -> list[float]:
+    call, rounds = _THROUGH_THE_GUARD[name][:2]
     async with (
-        running.interfaces[-1].open() as (guarded, _),
-        running.unguarded.open() as (direct, _),
+        running.interfaces[-1].open(_RUN) as (through, _),
+        running.unguarded.open(replace(_RUN, uid="direct")) as (direct, _),
     ):
-        data = random.randbytes(64 * 2**20)
-        for name, call, rounds, limit in (
-            ("kv.put", lambda memory: memory.kv.put("k", b"value"), 1500, 2.5),
-            ("kv.get", lambda memory: memory.kv.get("k"), 1500, 2.5),
-            ("log.append", lambda memory: memory.log("l").append(Event("e")), 1500, 2.5),
-            ("log.read of 20", lambda memory: memory.log("l").read(last=20), 200, 2.5),
-            ("upload of 64 MiB", lambda memory: memory.artifacts.put("a", data), 5, 2),
-            ("download of 64 MiB", lambda memory: memory.artifacts.get("a"), 5, 2),
-        ):
-            times = await race(rounds, partial(call, guarded), partial(call, direct))
-            report(f"the guard against none: {name}", *times, at_most=limit)
+        return await race(rounds, partial(call, through), partial(call, direct))
 
 
 def main() -> None:
@@ -106,4 +115,6 @@ def main() -> None:
         for benchmark in (single_calls, batches):
             for interface in running.all:
                 asyncio.run(benchmark(interface))
-        asyncio.run(guard(running))
+        for name, (*_, limit) in _THROUGH_THE_GUARD.items():
+            times = asyncio.run(guarded(running, name))
+            report(f"the guard against none: {name}", *times, at_most=limit)

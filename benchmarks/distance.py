@@ -5,9 +5,9 @@ import statistics
 import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,26 +18,35 @@ from hived_memory import Event, Run, RunMemory, StaleAttemptError
 
 ROUND_TRIP = 0.02
 CROWD = 16
+COMMITS = 50
 
 
 def events(count: int, size: int = 400) -> list[Event]:
     return [Event("e", {"text": prose(n, size)}) for n in range(count)]
 
 
-async def commits(interface: Interface) -> None:
-    async def seconds_for(listed: list[Event]) -> float:
-        async with interface.open() as (memory, _):
-            await done(memory.resume())
-            started = time.perf_counter()
-            for step in range(100):
-                await done(memory.commit({"step": step}, listed))
-            return (time.perf_counter() - started) / 100
+@contextmanager
+def far_from(interface: Interface, round_trip: float = ROUND_TRIP) -> Iterator[Interface]:
+    scheme, slashes, address = interface.endpoint.rpartition("//")
+    with relay(address, round_trip) as relayed:
+        yield replace(interface, endpoint=scheme + slashes + relayed)
 
-    without = await seconds_for([])
+
+async def seconds_per_commit(interface: Interface, count: int = 0, size: int = 400) -> float:
+    listed = events(count, size)
+    async with interface.open() as (memory, _):
+        await done(memory.resume())
+        started = time.perf_counter()
+        for step in range(COMMITS):
+            await done(memory.commit({"step": step}, listed))
+        return (time.perf_counter() - started) / COMMITS
+
+
+async def commits(interface: Interface) -> None:
+    without = await seconds_per_commit(interface)
     for size in (400, 4000):
-        with_events = await seconds_for(events(10, size))
         what = f"{interface.name}: a commit with 10 events of {size:,} B"
-        report(what, with_events, without, at_least=0.9)
+        report(what, await seconds_per_commit(interface, 10, size), without, at_least=0.9)
 
 
 async def burst(interface: Interface) -> None:
@@ -45,8 +54,8 @@ async def burst(interface: Interface) -> None:
         async with interface.open() as (memory, baseline):
             await done(memory.resume())
             (round_trip,) = await race(10, partial(baseline.get, "k"))
-            started = time.perf_counter()
-            await done(memory.transcript.append(*events(500, size)))
+            listed, started = events(500, size), time.perf_counter()
+            await done(memory.transcript.append(*listed))
             await done(memory.commit("state"))
             await done(memory.close())
             seconds = time.perf_counter() - started
@@ -57,7 +66,7 @@ async def burst(interface: Interface) -> None:
 async def crowds(interface: Interface) -> None:
     async def seconds_each(write: Callable[[], Any], writers: int) -> float:
         async def write_many() -> None:
-            for _ in range(30):
+            for _ in range(20):
                 await done(write())
 
         started = time.perf_counter()
@@ -66,7 +75,7 @@ async def crowds(interface: Interface) -> None:
         else:
             with ThreadPoolExecutor(writers) as pool:
                 list(pool.map(lambda _: asyncio.run(write_many()), range(writers)))
-        return (time.perf_counter() - started) / 30 / writers
+        return (time.perf_counter() - started) / 20 / writers
 
     async with interface.open() as (memory, _):
         await done(memory.resume())
@@ -97,15 +106,12 @@ def takeover(near: Interface, far: Interface) -> float:
 
 def main() -> None:
     with servers() as running:
-        direct, on_asyncio = running.interfaces[:2]
-        with (
-            relay(direct.endpoint, ROUND_TRIP) as far,
-            relay(direct.endpoint, ROUND_TRIP / 10) as near,
-        ):
-            for interface in (direct, on_asyncio):
+        for interface in running.interfaces:
+            with far_from(interface) as far:
                 for benchmark in (commits, burst, crowds):
-                    asyncio.run(benchmark(replace(interface, endpoint=far)))
-            cells = replace(direct, endpoint=near), replace(direct, endpoint=far)
-            seconds = [takeover(*cells) for _ in range(5)]
+                    asyncio.run(benchmark(far))
+        direct = running.interfaces[0]
+        with far_from(direct, ROUND_TRIP / 10) as near, far_from(direct) as far:
+            seconds = [takeover(near, far) for _ in range(5)]
     for name, figure in (("median", statistics.median(seconds)), ("worst", max(seconds))):
         report(f"takeover from a busy, nearer Cell, {name} of 5", figure, 2, at_most=1)

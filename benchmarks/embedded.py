@@ -6,7 +6,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import hived_memory
 from benchmarks.harness import prose, report
@@ -82,6 +85,13 @@ sqlite3.connect(path).executescript("PRAGMA journal_mode = WAL").connection.clos
 """
 _BASELINES = {"DBOS": _DBOS, "DBOS on WAL": _IN_WAL_MODE + _DBOS}
 _PROGRAMS = {"sync": _OURS, "asyncio": _OURS_ON_ASYNCIO, **_BASELINES}
+_REPLAYED = 1000
+
+
+class Seconds(NamedTuple):
+    calls: float
+    process: float
+    replay: float
 
 
 def _run(program: str, path: Path, count: int, size: int) -> tuple[float, float]:
@@ -92,30 +102,33 @@ def _run(program: str, path: Path, count: int, size: int) -> tuple[float, float]
     return float(printed), time.perf_counter() - started
 
 
-def _against_dbos(rounds: int, count: int, size: int) -> dict[str, list[float]]:
-    """By program, the median seconds of the calls, of their process, and of their replay."""
-    samples: dict[str, list[tuple[float, ...]]] = {name: [] for name in _PROGRAMS}
+def timed(names: Iterable[str], *, rounds: int, count: int, size: int) -> dict[str, Seconds]:
+    """The medians of each program."""
+    compileall.compile_dir(Path(hived_memory.__file__).parent, quiet=1)  # As installing it does.
+    samples: dict[str, list[Seconds]] = {name: [] for name in names}
     for _ in range(rounds):
-        for name, program in _PROGRAMS.items():
+        for name, times in samples.items():
             with tempfile.TemporaryDirectory() as folder:
-                first, again = (_run(program, Path(folder, "a.db"), count, size) for _ in range(2))
-            samples[name].append((*first, again[0]))
+                run = partial(_run, _PROGRAMS[name], Path(folder, "a.db"), count, size)
+                times.append(Seconds(*run(), replay=run()[0] if count == _REPLAYED else 0))
     return {
-        name: [*map(statistics.median, zip(*times, strict=True))] for name, times in samples.items()
+        name: Seconds(*map(statistics.median, zip(*times, strict=True)))
+        for name, times in samples.items()
     }
 
 
 def main() -> None:
-    compileall.compile_dir(Path(hived_memory.__file__).parent, quiet=1)  # As installing it does.
-    small, large = _against_dbos(3, 1000, 100), _against_dbos(3, 200, 100_000)
-    first = _against_dbos(5, 1, 100)
+    small, large, first = (
+        timed(_PROGRAMS, rounds=3, count=count, size=size)
+        for count, size in ((_REPLAYED, 100), (200, 100_000), (1, 100))
+    )
     for name in ("sync", "asyncio"):
         for what, times, figure, count, target in (
-            ("small call", small, 0, 1000, 3),
-            ("100 KB call", large, 0, 200, 3),
-            ("replay of 1,000", small, 2, 1, 5),
-            ("first commit", first, 1, 1, 3),
+            ("small call", small, "calls", _REPLAYED, 3),
+            ("100 KB call", large, "calls", 200, 3),
+            (f"replay of {_REPLAYED:,}", small, "replay", 1, 5),
+            ("first commit", first, "process", 1, 3),
         ):
             for baseline in _BASELINES:
-                ours, theirs = (times[each][figure] / count for each in (name, baseline))
+                ours, theirs = (getattr(times[each], figure) / count for each in (name, baseline))
                 report(f"{name}: {what}, against {baseline}", ours, theirs, at_least=target)

@@ -67,7 +67,7 @@ def writes(fenced: Issuer, unfenced: Issuer) -> None:
     }
     with new_run(fenced) as ours, new_run(unfenced) as theirs:
         for name, write in kinds.items():
-            times = asyncio.run(race(100, *(partial(repeat, write, m) for m in (ours, theirs))))
+            times = asyncio.run(race(50, *(partial(repeat, write, m) for m in (ours, theirs))))
             report(f"{WRITES} of {name}, against a guard without the fence", *times, at_most=1.05)
 
         async def after_a_pause() -> list[float]:

@@ -13,6 +13,7 @@ from benchmarks.harness import done, prose, race, report
 from hived_memory import AsyncRunMemory, RunMemory, local
 from hived_memory.integrations.openai_agents import HivedSession
 
+_KINDS = AsyncRunMemory, RunMemory
 _IN_A_ROW = 5
 _ROUNDS = 8
 
@@ -35,25 +36,32 @@ def turns(session: Any, flush: Callable[[], object] = lambda: None) -> Callable[
     return some_turns
 
 
-async def compare(folder: Path, length: int) -> None:
+async def _race(folder: Path, length: int) -> list[float]:
     """Both flush each write to the disk. Our time includes the journal's background work."""
     handles: list[RunMemory | AsyncRunMemory] = [
-        kind(local(folder / "hived.db", run=kind.__name__)) for kind in (AsyncRunMemory, RunMemory)
+        kind(local(folder / "hived.db", run=kind.__name__)) for kind in _KINDS
     ]
     sqlite = SQLiteSession("chat", folder / "sessions.db")
     contenders = [turns(sqlite), *(turns(HivedSession("chat", m), m.flush) for m in handles)]
     for contender in contenders:
         for _ in range(length // _IN_A_ROW - _ROUNDS // 2):
             await contender()
-    theirs, *ours = [each / _IN_A_ROW for each in await race(_ROUNDS, *contenders)]
-    for memory, seconds in zip(handles, ours, strict=True):
-        what = f"{type(memory).__name__}: a turn at {length:,} turns"
-        report(what, seconds, theirs, at_least=2 if length == 300 else None)
+    times = await race(_ROUNDS, *contenders)
+    for memory in handles:
         await done(memory.close())
     sqlite.close()
+    return times
+
+
+async def timed(length: int) -> list[float]:
+    """A turn of SQLiteSession, and then of each kind of handle."""
+    with tempfile.TemporaryDirectory() as folder:
+        return [each / _IN_A_ROW for each in await _race(Path(folder), length)]
 
 
 def main() -> None:
     for length in (30, 300, 1500):
-        with tempfile.TemporaryDirectory() as folder:
-            asyncio.run(compare(Path(folder), length))
+        theirs, *ours = asyncio.run(timed(length))
+        for kind, seconds in zip(_KINDS, ours, strict=True):
+            what = f"{kind.__name__}: a turn at {length:,} turns"
+            report(what, seconds, theirs, at_least=2 if length == 300 else None)

@@ -18,8 +18,9 @@ from benchmarks.harness import done, prose, race, report
 from hived_memory import AsyncRunMemory, RunMemory, local
 from hived_memory.integrations.pydantic_ai import HivedDurability
 
+_KINDS = AsyncRunMemory, RunMemory
 _TURNS = 50
-_ROUNDS = 7
+_ROUNDS = 5
 _WAITS = (0, 0.005)
 """Seconds that the model and the tool take. While they wait, a journal ships its events."""
 _wait = ContextVar("wait", default=0.0)
@@ -48,14 +49,14 @@ def runner(name: str, tool: Any, *capabilities: Any) -> Callable[[], Any]:
     return run
 
 
-async def compare(folder: Path) -> None:
+async def _race(folder: Path) -> list[float]:
     """Both keep every reply and result in a SQLite file, and flush each to the disk."""
     database = f"sqlite:///{folder / 'dbos.db'}"
     DBOS(config={"name": "bench", "system_database_url": database, "log_level": "ERROR"})
     theirs = DBOS.workflow()(runner("dbos", DBOS.step()(read), DBOSDurability()))
     DBOS.launch()
     handles: list[RunMemory | AsyncRunMemory] = [
-        kind(local(folder / "hived.db", run=kind.__name__)) for kind in (AsyncRunMemory, RunMemory)
+        kind(local(folder / "hived.db", run=kind.__name__)) for kind in _KINDS
     ]
 
     def flushed(memory: RunMemory | AsyncRunMemory) -> Callable[[], Any]:
@@ -67,20 +68,26 @@ async def compare(folder: Path) -> None:
 
         return run_and_flush
 
-    contenders = runner("bare", read), theirs, *map(flushed, handles)
-    for wait in _WAITS:
-        _wait.set(wait)
-        bare, dbos, *ours = await race(_ROUNDS, *contenders)
-        print(f"{_TURNS} tool turns with waits of {wait * 1e3:g} ms take {bare * 1e3:.0f} ms bare.")
-        for memory, seconds in zip(handles, ours, strict=True):
-            report(f"{type(memory).__name__}: time added", seconds - bare, dbos - bare, at_least=3)
+    times = await race(_ROUNDS, runner("bare", read), theirs, *map(flushed, handles))
     for memory in handles:
         await done(memory.close())
+    return times
+
+
+async def time_added(wait: float) -> list[float]:
+    """By DBOS, and then by each kind of handle."""
+    _wait.set(wait)
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            bare, *durable = await _race(Path(folder))
+        finally:
+            DBOS.destroy(destroy_registry=True)
+    return [seconds - bare for seconds in durable]
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            asyncio.run(compare(Path(folder)))
-        finally:
-            DBOS.destroy()
+    for wait in _WAITS:
+        dbos, *ours = asyncio.run(time_added(wait))
+        for kind, seconds in zip(_KINDS, ours, strict=True):
+            what = f"{kind.__name__}: added to {_TURNS} turns, with waits of {wait * 1e3:g} ms"
+            report(what, seconds, dbos, at_least=3)

@@ -24,7 +24,7 @@ def fill(interface: Interface, events: int) -> Run:
 
 async def compare(interface: Interface, long: Run, short: Run) -> None:
     async with interface.open(long) as (first, _), interface.open(short) as (second, _):
-        times = await race(300, *(partial(m.transcript.read, last=20) for m in (first, second)))
+        times = await race(100, *(partial(m.transcript.read, last=20) for m in (first, second)))
     report(f"{interface.name}: read(last=20)", *times, at_most=SAME)
 
 
@@ -40,7 +40,7 @@ async def compare_commands(interface: Interface, *runs: Run) -> None:
 
     for words in (("transcript", "--last", "20"), ("show",), ("state",), ("checkpoints",)):
         times = await race(
-            3 if words == ("show",) else 9, *(partial(command, run, *words) for run in runs)
+            3 if words == ("show",) else 5, *(partial(command, run, *words) for run in runs)
         )
         # `show` measures the whole transcript, so it is bound to grow with it.
         report(f"cli: run {' '.join(words)}", *times, at_most=None if words == ("show",) else SAME)
@@ -53,4 +53,5 @@ def main() -> None:
         for interface in direct:
             asyncio.run(compare(interface, *runs))
         asyncio.run(compare_commands(direct[0], *runs))
-        asyncio.run(compare(guarded, fill(guarded, 100_000), fill(guarded, 1000)))
+        for other in (guarded, running.embedded):
+            asyncio.run(compare(other, fill(other, 100_000), fill(other, 1000)))

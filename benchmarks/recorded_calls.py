@@ -14,30 +14,27 @@ from hived_memory import Run
 _IN_A_ROW = 100
 
 
-async def calls(interface: Interface) -> None:
+async def timed(interface: Interface, size: int) -> list[float]:
     """In runs, so that the shipping that calls cause is not charged to the Puts."""
-    keys = map(str, count())
+    keys, result = map(str, count()), message(0, size)
+
+    async def tool() -> object:
+        return result
+
+    function: object = tool if interface.is_async else partial(dict, result)
     async with interface.open() as (memory, baseline):
+
+        async def ours() -> None:
+            for _ in range(_IN_A_ROW):
+                await done(memory.call(next(keys), function))
+            await done(memory.flush())
+
+        async def theirs() -> None:
+            for _ in range(_IN_A_ROW):
+                await done(baseline.put(next(keys), msgspec.json.encode(result)))
+
         await done(memory.resume())
-        for size, rounds in ((200, 15), (100_000, 3)):
-            result = message(0, size)
-
-            async def tool(result: object = result) -> object:
-                return result
-
-            function: object = tool if interface.is_async else partial(dict, result)
-
-            async def ours(function: object = function) -> None:
-                for _ in range(_IN_A_ROW):
-                    await done(memory.call(next(keys), function))
-                await done(memory.flush())
-
-            async def theirs(result: object = result) -> None:
-                for _ in range(_IN_A_ROW):
-                    await done(baseline.put(next(keys), msgspec.json.encode(result)))
-
-            times = [each / _IN_A_ROW for each in await race(rounds, ours, theirs)]
-            report(f"{interface.name}: call, {size:,} bytes", *times, at_most=1.3)
+        return [each / _IN_A_ROW for each in await race(3 if size > 1000 else 9, ours, theirs)]
 
 
 async def resume_after(interface: Interface, calls: int) -> float:
@@ -64,7 +61,9 @@ async def resume_after(interface: Interface, calls: int) -> float:
 
 
 async def compare(interface: Interface) -> None:
-    await calls(interface)
+    for size in (200, 100_000):
+        what = f"{interface.name}: call, {size:,} bytes"
+        report(what, *await timed(interface, size), at_most=1.3)
     times = await resume_after(interface, 10_000), await resume_after(interface, 1000)
     report(f"{interface.name}: resume after 10,000 calls, against 1,000", *times, at_most=10)
 

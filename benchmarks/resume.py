@@ -31,7 +31,7 @@ async def compare(interface: Interface, run: Run, state: Any) -> None:
 
         await done(baseline.put_state(state))
         assert (await done(memory.resume())).state == state
-        ours, theirs = await race(40, memory.resume, get_and_decode)
+        ours, theirs = await race(20, memory.resume, get_and_decode)
     report(f"{interface.name}: after {state['step'] + 1:,} steps", ours, theirs, at_most=2)
 
 

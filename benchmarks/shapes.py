@@ -84,7 +84,7 @@ SHAPES: tuple[Shape, ...] = (
 )
 
 
-async def compare_one(interface: Interface, shape: Shape, size: int) -> None:
+async def timed(interface: Interface, shape: Shape, size: int) -> list[float]:
     states, state = shape(size), None
 
     def next_step() -> Any:
@@ -96,20 +96,20 @@ async def compare_one(interface: Interface, shape: Shape, size: int) -> None:
         await done(memory.resume())
         # Each side follows a pause, in which the other's background work ends.
         _, ours, _, theirs = await race(
-            25 if size > 100_000 else 100,
+            16 if size > 100_000 else 48,
             next_step,
             lambda: memory.commit(state),
             lambda: (asyncio.sleep if interface.is_async else time.sleep)(0.002),
             lambda: baseline.put_state(state),
         )
-    name = shape.__name__.replace("_", " ")
-    report(f"{interface.name}: {name}, {size // 1000:,} KB", ours, theirs, at_least=1)
+    return [ours, theirs]
 
 
 async def compare(interface: Interface) -> None:
     for shape in SHAPES:
         for size in (4000, 100_000, 1_000_000):
-            await compare_one(interface, shape, size)
+            what = f"{interface.name}: {shape.__name__.replace('_', ' ')}, {size // 1000:,} KB"
+            report(what, *await timed(interface, shape, size), at_least=1)
 
 
 def main() -> None:

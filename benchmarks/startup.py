@@ -33,7 +33,7 @@ async def compare() -> None:
     report("Issuer.grant, against Ed25519 signing", *await race(5000, grant, sign), at_most=3)
 
     statements = "from hived_memory import RunMemory", FLOOR
-    rounds = [[import_seconds(statement) for statement in statements] for _ in range(21)]
+    rounds = [[import_seconds(statement) for statement in statements] for _ in range(11)]
     ours, floor = map(statistics.median, zip(*rounds, strict=True))
     report("importing RunMemory, against grpc and the codecs", ours, floor, at_most=1.5)
 

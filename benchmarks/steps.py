@@ -1,9 +1,8 @@
 """500 steps of a state and three events, against a Put of all the state and three Appends."""
 
 import asyncio
-import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -18,7 +17,6 @@ from hived_memory.tokens import SigningKey
 
 STEPS = 500
 WORK_SECONDS = 0.005
-ROUNDS = 3
 
 Steps = Iterator[tuple[object, list[Event]]]
 
@@ -62,6 +60,10 @@ async def one_run(interface: Interface, steps: Steps, work: float, *, ours: bool
         return blocked + time.perf_counter() - started
 
 
+async def timed(interface: Interface, steps: Callable[[], Steps], work: float) -> list[float]:
+    return [await one_run(interface, steps(), work, ours=ours) for ours in (True, False)]
+
+
 async def compare(interface: Interface) -> None:
     for name, steps, work, target in (
         ("growing by 2 KB, blocked", growing, WORK_SECONDS, 4.0),
@@ -69,12 +71,8 @@ async def compare(interface: Interface) -> None:
         ("constant 4 KB, blocked", constant, WORK_SECONDS, 3.5),
         ("constant 4 KB, back to back", constant, 0, 3.0),
     ):
-        rounds = [
-            [await one_run(interface, steps(), work, ours=ours) for ours in (True, False)]
-            for _ in range(ROUNDS)
-        ]
-        mine, theirs = map(statistics.median, zip(*rounds, strict=True))
-        report(f"{interface.name}: {name}", mine, theirs, at_least=target)
+        times = await timed(interface, steps, work)
+        report(f"{interface.name}: {name}", *times, at_least=target)
 
 
 def state_bytes_sent(work: float) -> int:

@@ -68,7 +68,7 @@ async def compare_states(interface: Interface, shape: Shape) -> None:
         await done(memory.resume(shape.kind))
         await done(other.resume())
         _, ours, _, theirs = await race(
-            40,
+            20,
             *(partial(pause, grow), partial(memory.commit, state)),
             *(partial(pause, grow_plain), partial(other.commit, plain)),
         )
@@ -81,7 +81,7 @@ async def compare_states(interface: Interface, shape: Shape) -> None:
         assert (await done(memory.resume(shape.kind))).state == state
         validate = partial(ConversationModel.model_validate_json, msgspec.json.encode(plain))
         ours, theirs, alone = await race(
-            40, partial(memory.resume, shape.kind), get_and_validate, validate
+            20, partial(memory.resume, shape.kind), get_and_validate, validate
         )
         report(f"{interface.name}: resume, {shape.name}", ours, theirs, at_most=1.5)
         report("  against validating, with no Get", ours, alone)
@@ -110,7 +110,7 @@ async def compare_payloads() -> None:
 
 def main() -> None:
     with servers() as running:
-        for interface in running.interfaces[:2]:
+        for interface in running.all:
             for shape in SHAPES:
                 asyncio.run(compare_states(interface, shape))
     asyncio.run(compare_payloads())
