@@ -57,7 +57,10 @@ class _Record(Layout):
         attributes = attributes_of(self.kind, values, fields)
         return [self.name, fields, attributes] if attributes else [self.name, fields]
 
-    def join(self, _: str, fields: Values, attributes: Values | None = None) -> Any:
+    def join(self, _: str, fields: Values, attributes: Values | None = None, *model: Any) -> Any:
+        if model:  # The class was pydantic's when this was stored.
+            extra, private = (*model, None, None)[1:3]
+            fields, attributes = fields | (extra or {}), (attributes or {}) | (private or {})
         if fields.keys() != self._names:
             names = [name for name in self._fields if name in fields or self._is_due(name)]
             fields = self._completed(fields, names, self._default)

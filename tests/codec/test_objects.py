@@ -166,6 +166,20 @@ def test_they_get_fields_even_where_a_dict_cannot_be():
         assert [*members, *keys] == [{"words": "a"}, {"words": "b"}]
 
 
+def test_a_state_whose_keys_are_objects_reads_without_their_class():
+    key = make_dataclass("Key", ["x"], frozen=True)
+    encoded = state.encode({"seen": {key(1): 2}}, Classes([key]))
+    assert list(state.decode_plain(encoded)["seen"].items()) == [({"x": 1}, 2)]
+
+
+def test_a_pydantic_model_may_become_a_dataclass():
+    model = pydantic.create_model("Job", a=(int, 1), __config__={"extra": "allow"})
+    job = make_dataclass("Job", ["a"])
+    assert resumed(model(), job) == job(1)
+    with pytest.raises(InvalidInputError, match=r"Job\.b"):
+        resumed(model(b=2), job)
+
+
 def test_a_secret_is_refused_by_name_or_masked():
     class Login(pydantic.BaseModel):
         key: pydantic.SecretStr
