@@ -24,9 +24,6 @@ from hived_memory.types import Author
 MAX_VALUE_BYTES = 3 * 1024 * 1024
 _UPDATE_SECONDS = 30
 _KEYS_PER_CALL = 1000
-_EMPTY_STAMP = "hived-empty"
-_EXPIRY_STAMP = "hived-expiry"
-_WRITE_STAMP = "hived-write"
 _ENCODINGS = {encoding.name.lower(): encoding for encoding in Encoding}
 
 
@@ -144,11 +141,11 @@ class AsyncKV:
         ttl = None
         if item.expires_at:
             # Always from the first expiry, or each update would add the time that it took.
-            stamp = current.metadata.get(_EXPIRY_STAMP, "")
+            stamp = current.metadata.get(mapping.EXPIRY_STAMP, "")
             expiry = int(stamp) if stamp.isdecimal() else current.expires_at.ToMilliseconds()
             now = await self._client.read_clock(self._scope.clock_key)
             ttl = timedelta(seconds=max(expiry / 1000 - now, 0.001))
-            metadata[_EXPIRY_STAMP] = str(expiry)
+            metadata[mapping.EXPIRY_STAMP] = str(expiry)
         outcome = await self._swap(stored, data, metadata, current.version, ttl)
         if isinstance(outcome, Mismatch):
             return None
@@ -163,7 +160,7 @@ class AsyncKV:
         if encoding != Encoding.BYTES:
             metadata[mapping.ENCODING_STAMP] = encoding.name.lower()
         if not data:  # Postgres cannot store an empty value.
-            data, metadata[_EMPTY_STAMP] = b"\0", "1"
+            data, metadata[mapping.EMPTY_STAMP] = b"\0", "1"
         return data, metadata
 
     async def _swap(
@@ -174,7 +171,9 @@ class AsyncKV:
         version: int,
         ttl: timedelta | None,
     ) -> int | Mismatch:
-        metadata[_WRITE_STAMP] = secrets.token_hex(8)  # To know our own write after a lost reply.
+        metadata[mapping.WRITE_STAMP] = secrets.token_hex(
+            8
+        )  # To know our own write after a lost reply.
         write: Swap | Creation
         if version:
             write = Swap(self._client, stored, data, metadata, if_version=version, ttl=ttl)
@@ -225,7 +224,7 @@ async def keys(kv: AsyncKV, prefix: str) -> list[str]:
 
 def _item(key: str, record: wire.GetResponse | wire.KVItem) -> Item:
     metadata = record.metadata
-    value = b"" if _EMPTY_STAMP in metadata else record.value
+    value = b"" if mapping.EMPTY_STAMP in metadata else record.value
     if mapping.ENCODING_STAMP in metadata:
         if (stamp := metadata[mapping.ENCODING_STAMP]) not in _ENCODINGS:
             raise errors.ConfigError(

@@ -1,6 +1,5 @@
 """The journals that one handle has opened."""
 
-import copy
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from typing import Any, Self
@@ -41,8 +40,9 @@ class OpenJournal:
         if isinstance(error, errors.HivedMemoryError):
             run = self.writer.attempt.run
             error.about(run=run.uid, attempt=run.attempt, step=self.writer.step)
-            if isinstance(error, errors.StaleAttemptError) and error.status:  # From the fence.
-                self.writer.attempt.refusal = copy.copy(error)
+            # Not from `error`, which a called function may have had from another Run's handle.
+            if isinstance(refusal := self.context.connection.fenced_by, errors.StaleAttemptError):
+                self.writer.attempt.refusal = refusal
 
     def check_blocks(self) -> None:
         self.context.namespace("kv")

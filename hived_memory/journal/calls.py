@@ -4,6 +4,7 @@ A key belongs to one step. A call never straddles two, or its late record would 
 step's call of that key: `commit` is refused while a call is open, and a call waits for a commit.
 """
 
+import copy
 import inspect
 import time
 import uuid
@@ -177,6 +178,8 @@ class Calls:
     ) -> None:
         if self._is_blocking and inspect.iscoroutinefunction(invocation.function):
             raise _cannot_await()
+        if refusal := self._writer.site.kv.connection.fenced_by:
+            raise copy.copy(refusal)
         if call.doubt is not None and (at_most_once or call.doubt == invocation.name):
             if call.record:
                 raise _unstorable(key, await self._record(key, call))
@@ -295,6 +298,9 @@ def _encode(key: str, returned: _Returned) -> tuple[StoredEvent, Write]:
         return record, Write(None, [record])
     except errors.InvalidInputError as refusal:
         note = {"function": returned.by.name, "reason": str(refusal), "path": refusal.path}
+    except Exception as failure:  # The value's own code, which would fail at every later try too.
+        reason = f"reading its result raised {type(failure).__name__}"
+        note = {"function": returned.by.name, "reason": reason}
     record = StoredEvent(
         CALL_UNSTORED, "", key, *payloads.encode(note, _RESULT), returned.microseconds
     )

@@ -48,6 +48,7 @@ class Writer:
         """The tenure to write in. Raises if this writer may not write."""
         self.attempt.check_not_replaced()
         if not self._tenure:
+            self.site.kv.connection.check()
             raise self._not_resumed()
         self._tenure.check()
         return self._tenure

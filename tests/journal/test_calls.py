@@ -13,8 +13,11 @@ from hived_memory import (
     CallInDoubtError,
     CommitInDoubtError,
     InvalidInputError,
+    Operator,
     PermissionDeniedError,
+    RunClosedError,
     RunMemory,
+    StaleAttemptError,
     TokenError,
     UsageError,
 )
@@ -190,3 +193,45 @@ def test_a_cancel_reaches_an_async_function(hive):
             assert await memory.call("nap", asyncio.sleep, 0, "woke") == "woke"
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize("cause", ["replaced", "closed", "revoked"])
+def test_no_function_starts_once_any_write_has_met_the_fence(hive, memory, pay, cause):
+    run, operator = memory.run, Operator(hive.issuer)
+    if cause == "replaced":
+        next_attempt(hive, memory).close()
+    else:
+        (operator.close if cause == "closed" else operator.revoke)(run.colony, run.uid)
+    for refused in (lambda: memory.kv.put("key", 1), lambda: memory.call("pay", pay)):
+        with pytest.raises((StaleAttemptError, PermissionDeniedError), match=cause):
+            refused()
+    assert not pay.called
+
+
+def test_a_function_that_meets_another_runs_fence_leaves_this_run_alone(hive, memory):
+    with RunMemory(hive.grant()) as helper:
+        Operator(hive.issuer).close(helper.run.colony, helper.run.uid, missing_ok=True)
+        with pytest.raises(RunClosedError):
+            memory.call("help", helper.kv.put, "key", 1)
+    assert memory.commit("goes on")
+
+
+def test_a_result_that_raises_when_it_is_read_leaves_only_its_call_in_doubt(memory):
+    @dataclass
+    class Detached:
+        def __getattribute__(self, name):
+            if name == "__dict__":
+                raise KeyError(name)
+            return super().__getattribute__(name)
+
+    with pytest.raises(CallInDoubtError, match="raised KeyError"):
+        memory.call("load", Detached)
+    assert memory.call("load", str, "settled") == "settled"
+    assert memory.commit("goes on")
+
+
+def test_a_handle_that_is_closed_during_a_call_says_so(hive):
+    memory = RunMemory(hive.grant())
+    memory.resume()
+    with pytest.raises(UsageError, match="this handle is closed"):
+        memory.call("close", memory.close)
