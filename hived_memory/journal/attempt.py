@@ -74,7 +74,9 @@ class Attempt:
                 "check that mindD's driver keeps its data across restarts"
             )
         elif winner.closed:
-            refusal = errors.RunClosedError(f"Run {run.uid!r} was closed; this Cell should exit")
+            refusal = errors.RunClosedError(
+                f"Run {run.uid!r} was closed; this Cell should exit, and new work needs another uid"
+            )
         elif site.name and (winner.run != run.uid or winner.attempt <= run.attempt):
             what = "deleted" if winner.deleted else "resumed"
             return errors.ConflictError(
