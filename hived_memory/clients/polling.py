@@ -18,9 +18,8 @@ _log = logging.getLogger("hived_memory")
 
 _SHORTEST = 0.01
 _LONGEST = 0.25
-_LONGEST_HOLD = 20.0
-"""A connection that has gone silent can pass for a quiet one this long. Shorter costs the guard."""
-_TIMEOUTS_PER_HOLD = 2
+_LONGEST_HOLD = 50.0  # Many proxies drop a connection that is quiet for a minute.
+_TIMEOUTS_PER_HOLD = 5
 _LONGEST_POLLING = 30.0
 
 
@@ -62,6 +61,7 @@ class Poll:
         started, after = time.monotonic(), self._cursor
         if started >= until:
             return False
+        # A hold is also how long a connection that has gone silent can pass for a quiet one.
         longest = min(self._client.connection.timeout * _TIMEOUTS_PER_HOLD, _LONGEST_HOLD)
         seconds = min(longest * random.uniform(0.8, 1), until - started)  # Not all together.
         try:

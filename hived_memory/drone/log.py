@@ -49,13 +49,14 @@ class AsyncLog:
         with self._about:
             self._context.check_writable()
             encoded = [_encode(event) for event in events]
-        planned: list[deque[tuple[StoredEvent, dict[str, str], str]]] = []
+        appends: deque[tuple[StoredEvent, dict[str, str], str]] | None = None
 
         async def send() -> None:
-            if not planned:
+            nonlocal appends
+            if appends is None:  # After an interrupt this runs again, and must keep its dedup keys.
                 await self._context.before_append(self._session)
-                planned.append(deque(await self._plan(encoded)))
-            while appends := planned[0]:
+                appends = deque(await self._plan(encoded))
+            while appends:
                 event, stamps, dedup_key = appends[0]
                 await self._client.append(
                     self._session,

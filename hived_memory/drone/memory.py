@@ -16,7 +16,6 @@ from hived_memory.drone.blocking import blocking
 from hived_memory.drone.context import RunContext
 from hived_memory.drone.credentials import Renew, RunCredentials, Token
 from hived_memory.drone.journal import AsyncCalls, AsyncJournal, Calls, Journal
-from hived_memory.drone.journal import Resumed as Resumed
 from hived_memory.drone.mailbox import AsyncInbox, Inbox
 from hived_memory.drone.opened import OpenJournals
 from hived_memory.drone.scopes import AsyncBlocks, AsyncSharedMemory, Blocks, SharedMemory

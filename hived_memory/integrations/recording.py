@@ -1,12 +1,15 @@
 """The runs of a framework's agents, as calls in one named journal.
 
-A recording is one such run: its model replies and tool results, under keys that start with its id.
-The id is a name for the request, and a count. A new run goes on with the first recording of its
-name that is not:
+A recording holds the model replies and tool results of one run, under keys that start with its id.
+The id is a name and a number, such as `biller-4f1c...-2`: the agent, a fingerprint of the request,
+and which of the runs with that name it is. A new run takes the lowest number that is free, and
+replays whatever is recorded there. A recording is not free if:
 
-- running, or finished through this handle. So asking twice asks twice, in every attempt.
-- ended before the last commit of the Run's own journal. Until that commit, the caller may have
+- it is running, or has finished through this handle. So asking twice asks twice, in every attempt.
+- it ended before the last commit of the Run's own journal. Until that commit, the caller may have
   died without the answer, so even a finished recording replays, as any call of the step does.
+
+Once many recordings are over, a commit of their journal forgets them all.
 """
 
 import asyncio
@@ -82,11 +85,9 @@ class _Claim:
     has_stopped: Callable[[], bool]
     name_now: Callable[[], str]
     step: int
+    """The caller's step when the run last made a call."""
     name: str
-    """The caller's step when the run last made a call, and the name that its request then had.
-
-    A tool can change the run's dependencies, and a retry after an error brings the changed ones.
-    """
+    """The request's name at that time. A tool may change `deps`, and a retry brings the change."""
 
 
 class Recording:
@@ -143,7 +144,7 @@ class _Book:
     def clear(self) -> None:
         self.keys: set[str] = set()
         self.ends: dict[str, _Place | None] = {}
-        """Every recording with a call, and where it ended if nothing followed that."""
+        """For each recording that has a call: where it ended, or None if it has not."""
         self.begun: set[str] = set()
         self.finished: set[str] = set()
         self.last_named: dict[str, str] = {}
@@ -168,7 +169,7 @@ class _Book:
         return next(id for id in ids if self.is_free(id, place))
 
     def can_forget(self, place: _Place) -> bool:
-        """A killed run holds this up until the handle has finished many others instead."""
+        """Not while any could still replay. A killed run counts until many others have finished."""
         if self.running or len(self.ends) < _FORGOTTEN_AT_ONCE:
             return False
         if any(end == place for end in reversed(self.ends.values())):

@@ -12,8 +12,8 @@ from hived_memory.journal.reader import Reader
 from hived_memory.journal.transcript import Transcript
 from hived_memory.types import Entry
 
-_HEADLESS_HOLD = 2.0
-"""There is no head to watch yet, and a close would make one without shipping any event."""
+_HEADLESS_LOOK = 2.0
+"""Seconds between looks for the close of a Run, while the journal has no head to watch."""
 
 
 async def follow(
@@ -24,9 +24,15 @@ async def follow(
     site, poll = reader.site, Poll(reader.site.episodic)
     found: Found | None = None
     followed: Found | None = None
+    run = Reader(site._replace(name="")) if site.name and site.scope.is_private else None
+    look_at_run_after = 0.0
     while True:
         started_after = after
         with poll.through_outages():
+            is_run_closed = False
+            if run and not found and time.monotonic() >= look_at_run_after:
+                look_at_run_after = time.monotonic() + _HEADLESS_LOOK
+                is_run_closed = bool((own := await run.head()) and own.head.closed)
             found = await reader.head()
             if followed and found and found.has_erased(followed):
                 return
@@ -38,7 +44,7 @@ async def follow(
                             yield row.entry()
                             after = row.seq
                 after = found.head.events
-            if found and found.head.closed:
+            if found.head.closed if found else is_run_closed:
                 return
         # Shipping tells of a commit at once. The head tells of a close, or of a shipper that died.
         if found:
@@ -47,4 +53,4 @@ async def follow(
             await poll.wait(keys.session, had_news=after > started_after, watch=watch)
         else:  # A named journal has no session before it has a head.
             session = None if site.name else site.scope.transcript_session
-            await poll.wait(session, had_news=False, until=time.monotonic() + _HEADLESS_HOLD)
+            await poll.wait(session, had_news=False, until=time.monotonic() + _HEADLESS_LOOK)

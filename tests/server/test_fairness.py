@@ -7,7 +7,7 @@ import grpc
 import pytest
 
 from hived_memory import Event, Issuer, RateLimitedError, Run, RunMemory, rpcs
-from hived_memory.server.shares import seats, streams
+from hived_memory.server.shares import pace, seats, streams
 from tests.server.harness import (
     KEEPER_KEY,
     WITH_GATEWAY,
@@ -187,6 +187,25 @@ def test_a_stalled_reader_lets_go_of_mindd_and_misses_nothing(
     assert [(getattr(each, "value", None) or each.payload)[0] for each in replies] == [*expected]
     assert rpc is rpcs.EPISODIC_TAIL or list(stream) == []
     assert len(spy.calls) > 1
+
+
+def test_small_calls_are_paced_only_if_they_queue_beside_another_run(lab, monkeypatch):
+    paced = []
+    monkeypatch.setattr(pace.Pace, "spend", lambda _, seconds: paced.append(seconds))
+    monkeypatch.setattr(pace, "_COMPANY_SECONDS", 600)
+    gate = Gate(lab, rpcs.KV_PUT)
+    stub = lab.stub(intercept=gate)
+    a = lab.run(stub, "a")
+    assert lab.run(stub, "b").put("run/b/x") and a.put("run/a/x") and a.put("run/a/y")
+    gate.is_open.clear()
+    assert not paced
+    puts = [a.start(rpcs.KV_PUT, key=f"run/a/{n}") for n in range(3)]
+    eventually(lambda: len(gate.held) == 3)
+    puts += [a.start(rpcs.KV_PUT, key=f"run/a/{n}") for n in range(3, 40)]
+    assert refusal(a.put, "run/a/late", timeout=0.5).startswith("RESOURCE_EXHAUSTED")
+    gate.is_open.set()
+    assert all(put.result() for put in puts)
+    assert set(paced) == {1 / 256}
 
 
 def test_large_calls_are_paced_only_while_another_run_is_at_work(lab):

@@ -71,14 +71,14 @@ def test_news_through_another_guard_is_heard_with_one_tail_and_no_polling(
 
 
 def test_a_follower_hears_of_the_close_of_a_run_that_never_began(lab, aside, holds, monkeypatch):
-    monkeypatch.setattr(following, "_HEADLESS_HOLD", 0.1)
+    monkeypatch.setattr(following, "_HEADLESS_LOOK", 0.1)
     issuer = issuer_at(lab.stub().endpoint)
     memory = lab.enter_context(RunMemory(issuer.grant(RUN)))
     memory.kv.put("only", "this")
-    entries = aside(list, memory.transcript.follow())
+    followers = [aside(list, each.transcript.follow()) for each in (memory, memory.journal("j"))]
     eventually(lambda: holds)
     Operator(issuer).close("acme", "a")
-    assert entries.result(10) == []
+    assert [each.result(10) for each in followers] == [[], []]
 
 
 def test_a_reader_of_a_file_hears_of_news_and_stops_with_its_handle(tmp_path, aside, holds):

@@ -17,7 +17,6 @@ from agents import (
     ModelResponse,
     RunConfig,
     RunContextWrapper,
-    Tool,
     TResponseInputItem,
     Usage,
 )
@@ -34,13 +33,15 @@ class Run:
     def __init__(self, recording: Recording, usage: Usage, turn: Turn | None = None) -> None:
         self.recording = recording
         self.usage = usage
-        """The SDK's, which every context of the run shares."""
+        """All the contexts of one run share this object, so it identifies the run."""
         self.turn = turn
         """None for an agent that is used as a tool."""
         self.agent: Agent[Any] | None = None
         """The durable agent whose request is next."""
         self.was_asked_for_model = False
+        """The SDK does not ask the agent if its RunConfig names a model."""
         self.spent = Usage()
+        """What this run alone has used. A replay of it as a tool adds that to its caller's."""
         self.config: RunConfig | None = None
         """An agent that is used as a tool has its model swapped through this."""
         self.needing_approval: set[str] = set()
@@ -80,7 +81,7 @@ class Run:
 
     @property
     def is_before_first_reply(self) -> bool:
-        """A tool that runs now comes from a RunState."""
+        """A tool that runs now was approved in a saved RunState, which this run goes on from."""
         return not self._replies
 
     def steer(self, config: RunConfig) -> None:
@@ -88,6 +89,7 @@ class Run:
         config.model = self.stand_in() or self.live_model
 
     def stand_in(self) -> Model | None:
+        """A model that gives the next reply, if that was recorded."""
         return replies.Replay(self._take_reply) if self.recording.has(self._reply_key) else None
 
     def tool_key(self, name: str, call_id: str) -> str:
@@ -112,7 +114,7 @@ class Run:
         await self.pause_if_undecided()
 
     async def pause_if_undecided(self, *call_ids: str) -> None:
-        """No hook tells of a run that stops to wait for an approval."""
+        """The run may be about to stop for an approval. No hook says so, so note it beforehand."""
         self._undecided.update(call_ids)
         if self._undecided:
             await self.recording.recorder.pause(self.recording)
@@ -147,7 +149,7 @@ current_run = ContextVar[Run | None]("hived_memory_run", default=None)
 
 
 def run_of(context: RunContextWrapper[Any]) -> Run | None:
-    """The variable outlives its run in the caller's task, where other agents may run next."""
+    """`current_run` stays set in the caller's task after its run, so check whose it is."""
     run = current_run.get()
     return run if run and run.usage is context.usage else None
 
@@ -157,6 +159,9 @@ class RecordingHooks(AgentHooks[Any]):
 
     def __init__(self, hooks: AgentHooks[Any] | None) -> None:
         self._hooks = hooks or AgentHooks()
+        for name in dir(AgentHooks):
+            if name.startswith("on_") and name not in vars(RecordingHooks):
+                setattr(self, name, getattr(self._hooks, name))
 
     async def on_llm_end(
         self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
@@ -169,14 +174,6 @@ class RecordingHooks(AgentHooks[Any]):
         await self._hooks.on_end(context, agent, output)
         if run := run_of(context):
             await run.end()
-
-    async def on_start(self, context: AgentHookContext[Any], agent: Agent[Any]) -> None:
-        await self._hooks.on_start(context, agent)
-
-    async def on_handoff(
-        self, context: RunContextWrapper[Any], agent: Agent[Any], source: Agent[Any]
-    ) -> None:
-        await self._hooks.on_handoff(context, agent, source)
 
     async def on_llm_start(
         self,
@@ -193,16 +190,6 @@ class RecordingHooks(AgentHooks[Any]):
                 )
             run.turn.restore_history(context.turn_input, input_items)
         await self._hooks.on_llm_start(context, agent, system_prompt, input_items)
-
-    async def on_tool_start(
-        self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool
-    ) -> None:
-        await self._hooks.on_tool_start(context, agent, tool)
-
-    async def on_tool_end(
-        self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool, result: object
-    ) -> None:
-        await self._hooks.on_tool_end(context, agent, tool, result)
 
 
 def record_replies(agent: Agent[Any]) -> None:

@@ -1,11 +1,12 @@
 """Whether a run repeats one that is already in its session, and so must not add its items again.
 
-A session has to store a run's input before it can know the agent, and only a durable agent knows
-whether it will replay. So the two meet here, under the run's context:
+A turn is what one run adds to a session. The SDK has the session store a run's input before the
+agent starts, yet only the durable agent knows whether the run is a replay. So the session and the
+agent share a `Turn`, which they find by the run's context:
 
 1. The run reads its history, without a last turn that was cut short and may now be repeated.
 2. Its input is stored at once, unless an earlier turn has the same. Then it waits for step 3.
-3. A durable agent picks its recording, whose id is that of the turn: an earlier one, or a new one.
+3. A durable agent chooses the turn, an earlier one or a new one, and with it its recording.
 4. Of the items that the run adds, those that its turn already has are left out.
 """
 
@@ -65,7 +66,7 @@ class Turn:
     """Set when the run reads its history."""
     history_length: int = 0
     left_out: list[StoredTurn] = field(default_factory=list)
-    """What that history lacked."""
+    """The turns that were cut short, and so kept out of that history."""
     input: list[Item] | None = None
     unstored: list[Item] = field(default_factory=list)
     position: int = 0
@@ -76,7 +77,7 @@ class Turn:
     has_ended: bool = False
 
     def note(self) -> TurnNote:
-        """Of what is stored next. An agent that is not durable does not tell when it ends."""
+        """What to store beside the next items. Only a durable agent tells when its run ends."""
         is_open = not self.has_ended if self.watch else self.unstored == self.input
         return TurnNote(id=self.id, input_length=len(self.input or ()), is_open=is_open)
 
@@ -87,6 +88,7 @@ class Turn:
             self.recording.reopen()
 
     def must_wait(self) -> bool:
+        """Whether the input may be a repeat, which only step 3 can tell."""
         assert self.turns
         stored = self.turns.conversation.turns.values()
         return not self.watch and any(each.input == self.input for each in stored)

@@ -13,9 +13,10 @@ _latest = ContextVar["Watch | None"]("hived_memory_watch", default=None)
 
 
 class Watch:
-    """The Runner makes its first request in a task of its own, and later ones in its caller's.
+    """Follows the tasks of one run. The Runner makes its first request in a task of its own, and
+    later ones in its caller's task.
 
-    It keeps nothing alive, since it may be kept for long.
+    It holds only weak references, since a session keeps its last watch for as long as it lives.
     """
 
     def __init__(self, context: RunContextWrapper[Any]) -> None:
@@ -32,7 +33,7 @@ class Watch:
         self._has_failed = True
 
     def has_stopped(self) -> bool:
-        """Ask where a new run begins. If that is where this one was, it has returned or raised."""
+        """Asked as a new run begins. If that is in this run's own task, this run must be over."""
         if self._has_failed or self._context() is None:
             return True
         if self._caller is None:

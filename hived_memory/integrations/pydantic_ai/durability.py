@@ -80,7 +80,11 @@ class HivedDurability(BaseDurabilityCapability[AgentDepsT]):
 
 @dataclass
 class _Recorded(AbstractCapability[Any]):
-    """Outermost, where the engine is innermost, so that it spans every other capability's units."""
+    """Begins and ends the recording.
+
+    Pydantic AI makes an engine the innermost capability. This one is outermost, so that what the
+    other capabilities do is inside the recording too.
+    """
 
     recorder: Recorder
     agent_name: str

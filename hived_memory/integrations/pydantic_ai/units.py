@@ -1,4 +1,7 @@
-"""Pydantic AI's durable units as calls, keyed by what they are and never by when they start."""
+"""Pydantic AI's durable units, such as a model request or a tool call, as calls of a recording.
+
+Units can run side by side, so each is keyed by what it is, and never by when it starts.
+"""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable

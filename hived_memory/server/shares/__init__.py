@@ -1,8 +1,13 @@
 """Fair shares: no Run's calls can use up the server's threads or memory, or mindD's time.
 
-A call takes a seat, keeps its Run's pace and waits for a turn, all before its request is read. So
-its size is not known yet, and is expected to be like that of the Run's last calls of the same RPC.
-A call that is refused here has done nothing.
+A call passes three limits, and `passage.py` leads it through them:
+
+- a seat, which is one of the server's threads (`seats.py`);
+- its Run's pace, which makes it sleep while other Runs are at work (`pace.py`);
+- a turn in a lane, which bounds how many calls of its kind are under way (`turns.py`).
+
+All three come before its request is read, so its size is not known yet, and is expected to be like
+that of the Run's last calls of the same RPC. A call that is refused here has done nothing.
 """
 
 import threading

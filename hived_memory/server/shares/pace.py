@@ -54,7 +54,10 @@ class Pace:
             time.sleep(behind)
 
     def spend_in_line(self, seconds: float, until: float) -> bool:
-        """For a call that has not begun. One at a time, so that those under way are not stalled."""
+        """For a call that has not begun; False if it could not begin by `until`.
+
+        Such calls pay one at a time, or their debt would hold up the calls that are under way.
+        """
         if not self._line.acquire(timeout=max(until - time.monotonic(), 0)):
             return False
         try:

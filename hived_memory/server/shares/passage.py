@@ -32,7 +32,10 @@ STREAMS = Lane("streams", 4, 12)
 
 class _Run(NamedTuple):
     pace: Pace
+    small_pace: Pace
+    """For small calls that had to queue. A commit must not wait for what large calls owe."""
     expected: dict[rpcs.Rpc[Any, Any], int]
+    """What its latest calls of each RPC cost."""
 
 
 class Commons:
@@ -49,7 +52,7 @@ class Commons:
         self.on_refusal = on_refusal
         self.passages: set[Passage] = set()
         self.bytes_per_second = settings.mib_per_second * MIB
-        self.run = lru_cache(8192)(lambda name: _Run(Pace(name, board), {}))
+        self.run = lru_cache(8192)(lambda name: _Run(Pace(name, board), Pace((name,), board), {}))
         self._turns: dict[tuple[Lane, str], Turns] = {}
 
     def turns(self, lane: Lane, block: str) -> Turns:
@@ -63,12 +66,12 @@ class Passage:
     def __init__(self, commons: Commons, call: Call) -> None:
         self._commons, self._call, self._rpc, self._on_end = commons, call, call.rpc, call.on_end
         self._name: Hashable = call.capability.tenant, call.capability.reach.author
-        self._pace, self._expected = commons.run(self._name)
+        self._pace, self._small_pace, self._expected = commons.run(self._name)
         self._idles = call.rpc in (rpcs.EPISODIC_TAIL, rpcs.LEASE_ACQUIRE) or is_held(call)
         self._seat = self._name, call.rpc if self._idles else None
         self._turn: Turn | None = None
         self._cost = self._paid = 0
-        """In bytes."""
+        """In bytes: what the call has cost so far, and how much of that its pace was charged."""
         self._walks = False
         self._began_at = self._waited = 0.0
         """When it went down the chain, and how long it has since spent on other things."""
@@ -92,6 +95,7 @@ class Passage:
                 self._leave()
 
     def check(self) -> None:
+        """Called a few times a second from another thread, to find a caller that has stalled."""
         with self._checking:
             if (since := self._caller_since) and time.monotonic() - since > self._patience():
                 self._on_stall()
@@ -165,6 +169,8 @@ class Passage:
             raise self._refusal(lane)
         self._give_back()
         self._turn = turn
+        if share < lane.per_run and turn.bell:  # Small calls are piling up, beside other Runs.
+            self._small_pace.spend(LARGE / self._commons.bytes_per_second)
 
     def _give_back(self) -> None:
         turn, self._turn = self._turn, None

@@ -19,11 +19,6 @@ from tests.support import prose
 pytestmark = pytest.mark.anyio
 
 
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
 class Tools:
     def __init__(self, client):
         self.client = client

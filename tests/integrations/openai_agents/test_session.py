@@ -11,11 +11,6 @@ pytestmark = pytest.mark.anyio
 SHARING = {"session": "s", "shared": {"session": "write"}}
 
 
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
 def said(*texts):
     return [{"role": "user", "content": text} for text in texts]
 

@@ -53,9 +53,5 @@ class Engine:
 
 class TestHivedDurability(DurableEngineSuite):
     @pytest.fixture
-    def anyio_backend(self):
-        return "asyncio"
-
-    @pytest.fixture
     def engine(self, tmp_path):
         return Engine(tmp_path / "agent.db")

@@ -32,16 +32,6 @@ pytestmark = pytest.mark.anyio
 
 
 @pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
-@pytest.fixture
-def attempt(tmp_path):
-    return Attempts(tmp_path)
-
-
-@pytest.fixture
 def counter():
     """Makes agents whose every live reply is the next number."""
     numbers = count(1)
