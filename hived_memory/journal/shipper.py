@@ -31,15 +31,9 @@ _log = logging.getLogger("hived_memory")
 _SEGMENT_BYTES = 16 * 1024
 _SEGMENT_CHECKPOINTS = 8
 _PACK_BYTES = 32 * 1024
-_PACK_SECONDS = 0.04
 _WRITE_BYTES = 512  # What a write costs each later head besides its own bytes.
 _LEAST_GATHERED = 6
-_BREAK_MICROSECONDS = 10_000
 _LATE_MICROSECONDS = 100_000
-# Half of a full outbox is enough for a segment, so it always drains. A file has no round trip to
-# save, so there it is quicker to wait for a shipment than to write its bytes again.
-_FULL_BYTES = 384 * 1024
-_FULL_BYTES_IN_A_FILE = 6 * _SEGMENT_BYTES
 _ITEM_BYTES = 64
 _BLOB_BYTES = 24 * 1024
 
@@ -48,6 +42,20 @@ _LONGEST_BACKOFF = 10.0
 # Replay costs, counted in bytes that could be downloaded in the same time.
 _SEGMENT_COST = 8 * 1024
 _LEAST_COST_FOR_A_SNAPSHOT = 256 * 1024
+
+
+class _Pace(NamedTuple):
+    break_microseconds: int
+    """Writes that are closer together than this come back to back."""
+    pack_seconds: float
+    """How long a pack may take to fill."""
+    full_bytes: int
+    """Half of it is enough for a segment, so a full outbox always drains."""
+
+
+_TO_A_SERVER = _Pace(10_000, 0.04, 384 * 1024)
+# With no round trip to save, it is quicker to wait for a shipment than to write its bytes again.
+_TO_A_FILE = _Pace(50_000, 0.1, 6 * _SEGMENT_BYTES)
 
 
 class _Shipped(NamedTuple):
@@ -83,7 +91,7 @@ class Shipper:
         self._store, self._head = found.store, found.head
         connection = self._store.kv.connection
         runtime = connection.runtime
-        self._full_bytes = _FULL_BYTES_IN_A_FILE if connection.endpoint.is_file else _FULL_BYTES
+        self._pace = _TO_A_FILE if connection.endpoint.is_file else _TO_A_SERVER
         self._progress = runtime.signal()
         self._urged = runtime.signal()
         self._outbox_worker = Worker(runtime, self._ship, "hived-memory-outbox")
@@ -114,13 +122,13 @@ class Shipper:
 
     def hand_over(self, head: Head, state: SupportsBytes | None = None, added: int = 0) -> None:
         """Ship what this head has committed: `added` bytes more, and perhaps a new `state`."""
-        is_after_break = head.time - self._handed_over_at > _BREAK_MICROSECONDS
+        is_after_break = head.time - self._handed_over_at > self._pace.break_microseconds
         self._streak = head.events - self._head.events + (0 if is_after_break else self._streak)
         self._head, self._handed_over_at = head, heads.now()
         self._bytes_handed_over += added + _WRITE_BYTES
         if self._has_work():
             if (self.gathers or self._streak >= packs.LEAST_EVENTS) and not self._pause:
-                self._pause = _PACK_SECONDS
+                self._pause = self._pace.pack_seconds
             self._outbox_worker.wake()
             if self._pause and not self._failure and self._bytes_handed_over > _PACK_BYTES:
                 self._urge()
@@ -148,10 +156,11 @@ class Shipper:
 
     async def make_room(self, head: Head) -> Head:
         """`head` trimmed, once that leaves room in its outbox."""
-        if _outbox_bytes(trimmed := self.trim(head)) < self._full_bytes:
+        full = self._pace.full_bytes
+        if _outbox_bytes(trimmed := self.trim(head)) < full:
             return trimmed
         # Down to half, so that a Drone that outruns shipping does not wait at every step.
-        await self._wait_until(lambda: _outbox_bytes(self.trim(head)) <= self._full_bytes / 2)
+        await self._wait_until(lambda: _outbox_bytes(self.trim(head)) <= full / 2)
         return self.trim(head)
 
     async def drain(self, patience: float | None = None) -> None:
