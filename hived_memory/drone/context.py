@@ -7,7 +7,7 @@ from hived_memory import mapping
 from hived_memory.clients.connection import Connection
 from hived_memory.clients.kv import KVClient
 from hived_memory.drone.credentials import RunCredentials
-from hived_memory.errors import InvalidInputError, PermissionDeniedError
+from hived_memory.errors import InvalidInputError, PermissionDeniedError, RunClosedError
 from hived_memory.journal.attempt import Attempt
 from hived_memory.types import Author
 
@@ -44,6 +44,9 @@ class Context:
     def check_writable(self) -> None:
         self.connection.check()
 
+    def check_appendable(self) -> None:
+        self.check_writable()
+
     async def before_append(self, session: str) -> None:
         """Note a Run's log or mailbox where a purge will find it. A guard does that itself."""
         if self.is_guarded or session in self._noted:
@@ -68,6 +71,12 @@ class RunContext(Context):
     def check_writable(self) -> None:
         self.check_granted_writing()
         self._attempt.check_not_replaced()
+
+    def check_appendable(self) -> None:
+        """A Run's own logs take events from a replaced attempt too, until the Run is closed."""
+        self.check_granted_writing()
+        if not self.scope.is_private or isinstance(self._attempt.refusal, RunClosedError):
+            self._attempt.check_not_replaced()
 
     def check_granted_writing(self) -> None:
         """Checked here too, because mindD without the guard would let the write through."""

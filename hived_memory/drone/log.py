@@ -47,7 +47,7 @@ class AsyncLog:
         A call that is cancelled or interrupted goes on to its end.
         """
         with self._about:
-            self._context.check_writable()
+            self._context.check_appendable()
             encoded = [_encode(event) for event in events]
         appends: deque[tuple[StoredEvent, dict[str, str], str]] | None = None
 

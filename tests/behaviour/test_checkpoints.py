@@ -100,7 +100,7 @@ def test_writing_before_resume_points_to_the_log(memory):
 
 
 @pytest.mark.parametrize("successor", [1, 2])
-def test_a_replaced_handle_refuses_every_write(hive, open_memory, successor):
+def test_a_replaced_handle_refuses_every_write_but_to_a_log(hive, open_memory, successor):
     run = hive.run()
     old = open_memory(hive.grant(run))
     old.resume()
@@ -113,7 +113,6 @@ def test_a_replaced_handle_refuses_every_write(hive, open_memory, successor):
         lambda: old.transcript.append(Event("late")),
         lambda: old.kv.put("k", b"v"),
         lambda: old.kv.delete("k"),
-        lambda: old.log("l").append(Event("late")),
         lambda: old.artifacts.put("a", b"v"),
         lambda: old.knowledge.add("late"),
         lambda: old.lease("l").acquire(),
@@ -121,6 +120,8 @@ def test_a_replaced_handle_refuses_every_write(hive, open_memory, successor):
     ):
         with pytest.raises(StaleAttemptError):
             write()
+    old.log("l").append(Event("replaced"))
+    assert [entry.type for entry in new.log("l").read()] == ["replaced"]
     old.close()
     new.commit("new")
     assert [new.checkpoints.load(step).state for step in (1, 2)] == ["old", "new"]
