@@ -24,7 +24,7 @@ from hived_memory import (
 from hived_memory.server.stub import blobs, disk
 from tests.contract.wire import wait_until
 
-GOLDEN = Path(__file__).parent.parent / "stub" / "golden"
+GOLDEN = Path(__file__).parents[1] / "server" / "stub" / "golden"
 
 
 @pytest.mark.parametrize(
