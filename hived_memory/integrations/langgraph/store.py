@@ -10,12 +10,12 @@ from datetime import UTC, datetime
 from itertools import takewhile
 from typing import Any, Literal, TypeAlias
 
-import msgspec
 from langgraph.store import base
 from langgraph.store.base import GetOp, ListNamespacesOp, Op, PutOp, Result, SearchItem, SearchOp
 from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 
 from hived_memory import errors, mapping
+from hived_memory.codec import payloads
 from hived_memory.drone import kv
 from hived_memory.drone.bridge import bridge_to
 from hived_memory.drone.knowledge import MAX_HITS, MAX_TEXT_BYTES, Document, Hit
@@ -94,7 +94,8 @@ class HivedStore(base.BaseStore):
     def _texts_of(self, op: PutOp) -> list[str]:
         if op.value is None or op.index is False or not self._fields:
             return []
-        value, texts = msgspec.to_builtins(dict(op.value), enc_hook=_fields_of, str_keys=True), []
+        # As it will be stored, so without what a model keeps out of its dumps.
+        value, texts = _as_json(payloads.decode(*payloads.encode(dict(op.value), "value"))), []
         for path in op.index or self._fields:
             is_whole = path == "$" and not self._embeddings
             texts += [_words_in(value)] if is_whole else base.get_text_at_path(value, path)
@@ -218,14 +219,18 @@ def _labels(namespace: Sequence[str], fields: Mapping[str, Any] | None) -> dict[
     return labels
 
 
-def _fields_of(value: object) -> object:
-    return getattr(value, "__dict__", None) or str(value)
+def _as_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(name): _as_json(item) for name, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(map(_as_json, value))
+    return value if isinstance(value, int | float | None) else str(value)
 
 
 def _words_in(value: Any) -> str:
     if isinstance(value, dict):
         return "\n".join([f"{name}: {_words_in(item)}" for name, item in value.items()])
-    return "\n".join(map(_words_in, value)) if isinstance(value, list | tuple) else str(value)
+    return "\n".join(map(_words_in, value)) if isinstance(value, list) else str(value)
 
 
 def _embeddable(text: str) -> str:

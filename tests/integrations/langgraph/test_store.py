@@ -7,6 +7,7 @@ import pytest
 from langgraph.graph import START, StateGraph
 from langgraph.store.base import GetOp, PutOp
 from langgraph.store.memory import InMemoryStore
+from pydantic import BaseModel, Field
 
 from hived_memory import AsyncRunMemory, RunMemory
 from hived_memory.errors import InvalidInputError
@@ -124,3 +125,15 @@ def test_a_grant_without_knowledge_does_for_all_but_ranking(hive):
     with RunMemory(hive.grant(blocks=["kv"])) as memory:
         (store := HivedStore(memory)).put(("a",), "k", {"text": "pizza"})
         assert found(store.search(("a",), query="pizza")) == [(("a",), "k")]
+
+
+def test_what_can_be_found_is_what_was_stored(memory):
+    class Login(BaseModel):
+        user: str
+        password: str = Field(exclude=True)
+
+    value = {"seats": {(1, 2): "window"}, "login": Login(user="ada", password="hunter2")}
+    (store := HivedStore(memory)).put(("a",), "k", value)
+    assert store.get(("a",), "k").value == value | {"login": {"user": "ada"}}
+    [hit] = memory.knowledge.search("window")
+    assert hit.text == "seats: (1, 2): window\nlogin: user: ada"
