@@ -1,6 +1,7 @@
 """HivedSaver and HivedStore beside LangGraph's own, on a graph that adds a message a step.
 
 Every saver runs with its defaults and `durability="sync"`, and waits for the disk at each commit.
+A cold read opens the file with a new saver, in a process that has already imported everything.
 """
 
 import gc
@@ -59,7 +60,7 @@ class Store:
 
     connect: Callable[[], AbstractContextManager[Saver]]
     size: int = 0
-    """In bytes; known once the store has been left."""
+    """Of a file, in bytes; known once the store has been left."""
 
 
 NewStore: TypeAlias = Callable[[], AbstractContextManager[Store]]
@@ -128,10 +129,9 @@ def grpc_store() -> Iterator[Store]:
                     raise RuntimeError(f"the stub did not start: {shlex.join(command)}")
                 issuer = Issuer(endpoint=f"unix:{folder}/socket", signing_key=key, isolation="run")
                 grant = issuer.grant(Run("bench", "chat", str(uuid.uuid4())))
-                yield (store := Store(lambda: saver_for(grant)))
+                yield Store(lambda: saver_for(grant))
             finally:
                 stub.terminate()
-        store.size = size_of(folder)
 
 
 @contextmanager
@@ -155,18 +155,7 @@ def postgres_stores() -> Iterator[NewStore | None]:
             shutil.chown(folder, "nobody")
             options["user"] = "nobody"
         programs = Path(initdb).resolve().parent
-        create = [
-            f"{programs}/initdb",
-            "-D",
-            "data",
-            "-U",
-            "bench",
-            "-A",
-            "trust",
-            "-E",
-            "UTF8",
-            "-N",
-        ]
+        create = [f"{programs}/initdb", "-Ddata", "-Ubench", "-Atrust", "-EUTF8", "-N"]
         subprocess.run(create, check=True, **options)
         serve = [f"{programs}/postgres", "-D", "data", "-k", folder, "-h", ""]
         address = f"host={folder} port=5432 user=bench dbname=postgres"
@@ -175,13 +164,9 @@ def postgres_stores() -> Iterator[NewStore | None]:
         def new_store() -> Iterator[Store]:
             with Connection.connect(address, autocommit=True) as admin:
                 admin.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
-                with PostgresSaver.from_conn_string(address) as saver:
-                    saver.setup()
-                yield (store := Store(lambda: PostgresSaver.from_conn_string(address)))
-                sizes = admin.execute(
-                    "SELECT pg_total_relation_size(relid) FROM pg_stat_user_tables"
-                )
-                store.size = sum(size for (size,) in sizes)
+            with PostgresSaver.from_conn_string(address) as saver:
+                saver.setup()
+            yield Store(lambda: PostgresSaver.from_conn_string(address))
 
         with subprocess.Popen(
             [*serve, "-p", "5432"], stderr=subprocess.DEVNULL, **options
@@ -204,20 +189,31 @@ def seconds_to_run(steps: int, schema: type[Any], saver: Saver | None) -> float:
     return time.perf_counter() - start
 
 
+def seconds_to_read(store: Store, steps: int, schema: type[Any]) -> float:
+    graph = chat(steps, schema, None)
+    gc.collect()
+    start = time.perf_counter()
+    with store.connect() as graph.checkpointer:
+        messages = graph.get_state(CONFIG).values["messages"]
+        seconds = time.perf_counter() - start
+    if len(messages) != steps:
+        raise RuntimeError(f"{len(messages)} of {steps} messages came back")
+    return seconds
+
+
 def measure(new_store: NewStore, steps: int, schema: type[Any]) -> Figures:
     with new_store() as store:
         with store.connect() as saver:
             saver.get_tuple(CONFIG)  # Connecting and making tables are not steps.
             seconds = seconds_to_run(steps, schema, saver)
-        graph = chat(steps, schema, None)
-        gc.collect()
-        start = time.perf_counter()
-        with store.connect() as graph.checkpointer:
-            messages = graph.get_state(CONFIG).values["messages"]
-            cold_seconds = time.perf_counter() - start
-        if len(messages) != steps:
-            raise RuntimeError(f"{len(messages)} of {steps} messages came back")
+        cold_seconds = statistics.median(seconds_to_read(store, steps, schema) for _ in range(3))
     return Figures(seconds, store.size, cold_seconds)
+
+
+def headline() -> tuple[float, float]:
+    """The seconds that the usual graph takes: embedded, and with the SQLite saver."""
+    ours, theirs = (measure(each, STEPS, MessagesState) for each in (embedded_store, sqlite_store))
+    return ours.seconds, theirs.seconds
 
 
 def compare(stores: dict[str, NewStore], steps: int, schema: type[Any]) -> dict[str, Figures]:
@@ -232,18 +228,17 @@ def compare(stores: dict[str, NewStore], steps: int, schema: type[Any]) -> dict[
 
 
 def compare_savers(postgres_store: NewStore | None) -> None:
-    stores: dict[str, NewStore] = {"embedded": embedded_store, "gRPC": grpc_store}
-    stores |= {"SQLite": sqlite_store} | ({"Postgres": postgres_store} if postgres_store else {})
-    few, usual = (compare(stores, steps, MessagesState) for steps in (STEPS // 10, STEPS))
-    delta = compare(stores, STEPS, DeltaState)
+    files: dict[str, NewStore] = {"embedded": embedded_store, "SQLite": sqlite_store}
+    stores = files | {"gRPC": grpc_store}
+    postgres = {"Postgres": postgres_store} if postgres_store else {}
+    few = compare(stores | postgres, STEPS // 10, MessagesState)
+    usual, delta = compare(stores, STEPS, MessagesState), compare(files, STEPS, DeltaState)
     for what, figures, ours, theirs, target in (
         (f"{STEPS} steps", usual, "embedded", "SQLite", 4),
         (f"{STEPS} steps", usual, "gRPC", "SQLite", 2.5),
-        (f"{STEPS} steps", usual, "gRPC", "Postgres", None),
         (f"{STEPS // 10} steps", few, "embedded", "SQLite", 1.3),
         (f"{STEPS // 10} steps", few, "gRPC", "Postgres", 2),
         ("DeltaChannel", delta, "embedded", "SQLite", 1),
-        ("DeltaChannel", delta, "gRPC", "Postgres", None),
     ):
         if theirs in figures:
             pair = figures[ours].seconds, figures[theirs].seconds
@@ -299,6 +294,7 @@ def compare_stores() -> None:
             with RunMemory(local(f"{folder}/ours", run="chat")) as memory:
                 ours = time_store(HivedStore(memory, index=index or False), query)
             with SqliteStore.from_conn_string(f"{folder}/theirs", index=index) as store:
+                store.conn.execute("PRAGMA journal_mode=WAL")  # As the SQLite saver does.
                 store.setup()
                 theirs = time_store(store, query)
         for call in ours:
