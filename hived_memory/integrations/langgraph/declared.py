@@ -64,7 +64,7 @@ class Declared(Classes):
     def require(self, layout: Layout) -> None:
         if layout.name in _STOCK:
             return
-        if layout.name.startswith("_TranscriptWrite"):
+        if layout.name.startswith("_TranscriptWrite"):  # Only for a better message.
             raise Refusal("is a TranscriptChannel, which HivedSaver lacks; use add_messages")
         classes = self._of_graphs()
         # A class that is defined again, as in a function that builds a graph, is the same class.

@@ -19,7 +19,7 @@ from hived_memory.integrations.langgraph.records import Entry, Record, Saved, Wr
 from hived_memory.integrations.langgraph.values import DeltaSnapshot, Values, is_message
 from hived_memory.types import Event
 
-_ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
+_ROLES = {"human": "user", "ai": "assistant"}
 _SHOWN = ("name", "tool_calls", "invalid_tool_calls", "tool_call_id", "status", "usage_metadata")
 
 
@@ -127,5 +127,11 @@ def _text_of(message: object) -> str:
 def _event(message: Any) -> Event:
     fields = vars(message)
     payload = {"content": message.content} | {n: fields[n] for n in _SHOWN if fields.get(n)}
-    role = _ROLES.get(message.type) or fields.get("role") or message.type
-    return Event("message", payload, role=role[:64], id=message.id and message.id[:1024])
+    kind = message.type.removesuffix("MessageChunk").lower()
+    role = _ROLES.get(kind) or fields.get("role") or kind
+    return Event("message", payload, role=_label(role, 64), id=_label(message.id, 1024) or None)
+
+
+def _label(text: str | None, longest: int) -> str:
+    """What an event cannot carry must not stop the graph."""
+    return "".join(filter(str.isprintable, (text or "")[:longest]))

@@ -1,8 +1,8 @@
 """Telling that messages are ones already stored, without serializing them again."""
 
-from functools import reduce
+import gc
 from itertools import compress
-from operator import attrgetter, iadd
+from operator import attrgetter
 from typing import Any
 
 from hived_memory.codec import packing
@@ -34,11 +34,11 @@ class Likeness:
         items = items[: len(self._kinds)]
         if self._kinds != list(map(type, items)) or any(map(_extras_of, items)):
             return False
-        values: list[Any] = reduce(iadd, map(dict.values, map(_fields_of, items)), [])
+        # The dicts' values, in half the time. Were it to give anything else, nothing would match.
+        values = gc.get_referents(*map(_fields_of, items))
         try:
-            return self._values == values and self._nested == self._encode(
-                values, bool(self._nested)
-            )
+            is_equal = self._values == values
+            return is_equal and (not self._nested or self._nested == self._encode(values))
         except Exception:  # It now holds something like an array, which is a change.
             return False
 
@@ -53,10 +53,10 @@ class Likeness:
                 self._values.append(_EMPTY[type(value)] if is_empty else value)
                 self._is_nested.append(not is_empty and type(value) is not str)
         try:
-            self._nested = self._encode(self._values, True in self._is_nested)
+            self._nested = self._encode(self._values) if True in self._is_nested else b""
         except InvalidInputError:
             return False
         return True
 
-    def _encode(self, values: list[Any], has_nested: bool) -> bytes:
-        return packing.encode(list(compress(values, self._is_nested))) if has_nested else b""
+    def _encode(self, values: list[Any]) -> bytes:
+        return packing.encode(list(compress(values, self._is_nested)))

@@ -44,7 +44,6 @@ _Method: TypeAlias = Callable[Concatenate["HivedSaver", P], Coroutine[Any, Any, 
 _Opener: TypeAlias = Callable[[], CheckpointTuple]
 
 _LONGEST_ID = 900
-_TURN = "__pregel_hived_turn"  # LangGraph keeps keys with this prefix out of what it streams.
 _THREADS_KEPT = 64
 _IDLE_SECONDS = 5.0
 
@@ -136,7 +135,7 @@ class HivedSaver(BaseCheckpointSaver[Any]):
         return Leaves(self._declared, self.serde, self._uses_serde)
 
     def _note_caller(self) -> callers.Caller | None:
-        if caller := callers.find(inspect.currentframe()):
+        if caller := callers.find():
             self._declared.note(caller.graph)
         return caller
 
@@ -158,7 +157,7 @@ class HivedSaver(BaseCheckpointSaver[Any]):
 
     async def _locate(self, config: RunnableConfig) -> tuple[Thread, str, str | None, Turn | None]:
         given = config["configurable"]
-        thread, turn = await self._thread(given["thread_id"]), given.get(_TURN)
+        thread, turn = await self._thread(given["thread_id"]), given.get(callers.TURN)
         turn = turn if isinstance(turn, Turn) and turn.thread is thread else None
         return thread, given.get("checkpoint_ns") or "", given.get("checkpoint_id"), turn
 
@@ -182,12 +181,11 @@ class HivedSaver(BaseCheckpointSaver[Any]):
     ) -> CheckpointTuple | None:
         thread, namespace, id, turn = await self._locate(config)
         leaves = self._leaves
-        if caller and caller.loop:
-            if not namespace:
-                turn = await thread.begin(leaves)
-                config["configurable"][_TURN] = caller.configurable[_TURN] = turn
-            if turn:
-                turn.loops[namespace] = caller.loop
+        if caller and caller.will_write and not namespace:
+            turn = await thread.begin(leaves)
+            config["configurable"][callers.TURN] = caller.configurable[callers.TURN] = turn
+        if caller and caller.loop and turn:
+            turn.loops[namespace] = caller.loop
 
         def query(index: Index) -> _Opener | None:
             return index.opener(leaves, saved) if (saved := index.find(namespace, id)) else None
@@ -244,6 +242,8 @@ class HivedSaver(BaseCheckpointSaver[Any]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         thread, namespace, parent, turn = await self._locate(config)
+        if not namespace:
+            callers.check_found(config["configurable"])
         leaves, described = self._leaves, get_checkpoint_metadata(config, metadata)
         place = namespace, parent
         await thread.write(leaves, lambda it: it.put(leaves, place, checkpoint, described), turn)
@@ -312,7 +312,7 @@ class HivedSaver(BaseCheckpointSaver[Any]):
         """Its threads share one log, so to erase any of them, all of them have to move."""
         inherited = await self._inheritance.threads()
         if any(thread.id in inherited for thread in doomed):
-            for id in await self._inheritance.threads():
+            for id in inherited:
                 await (await self._thread(id)).move_in(self._leaves)
         elif inherited or not doomed:
             return

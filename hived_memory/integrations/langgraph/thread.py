@@ -6,27 +6,34 @@ its latest checkpoint holds, and its history is the journal's.
 """
 
 import copy
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
+from msgspec.structs import replace
+
 from hived_memory import errors
-from hived_memory.clients.runtime import Job
 from hived_memory.drone.appending import Appender
 from hived_memory.drone.opened import OpenJournal
-from hived_memory.integrations.langgraph import records
+from hived_memory.integrations.langgraph import callers, records
 from hived_memory.integrations.langgraph.draft import Draft
 from hived_memory.integrations.langgraph.format1 import Inheritance
 from hived_memory.integrations.langgraph.index import Index, NeedsEarlier, digest, refs_in
 from hived_memory.integrations.langgraph.leaves import Leaves
-from hived_memory.integrations.langgraph.records import Entry, Record, Saved, Title
+from hived_memory.integrations.langgraph.records import Entry, Record, Saved, Title, pack
 from hived_memory.journal.writer import NotResumedError
 
+P = ParamSpec("P")
 T = TypeVar("T")
+_Method: TypeAlias = Callable[Concatenate["Thread", P], Coroutine[Any, Any, T]]
+_Wait: TypeAlias = Callable[[], Awaitable[None]]
+_Change: TypeAlias = Callable[[Draft], bool | None]
+"""It returns true if another is sure to follow, and can take this one along."""
 
 _SMALLEST_FULL_VOLUME = 32 * 1024
+_CATCHING_UP_MILLISECONDS = 100
 
 
 @dataclass(repr=False)
@@ -48,6 +55,14 @@ class Turn:
         return self
 
 
+def _exclusive(method: _Method[P, T]) -> _Method[P, T]:
+    async def exclusive(self: "Thread", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with self._explaining():
+            return await self._lock.holding(lambda: method(self, *args, **kwargs))
+
+    return exclusive
+
+
 class Thread:
     def __init__(
         self, id: str, journal: OpenJournal, inheritance: Inheritance, *, tells: bool
@@ -57,119 +72,108 @@ class Thread:
         self._journal = Appender(journal)
         self._inheritance = inheritance
         self._tells = tells
-        self._lock = journal.context.connection.runtime.mutex()
+        self._runtime = journal.context.connection.runtime
+        self._lock = self._runtime.mutex()
         self._index: Index | None = None
         self._draft: Draft | None = None
         """Set while the index is that of the journal's writer, and no change is half made."""
+        self._turn: Turn | None = None
         self._weigh_at = 0
 
+    @_exclusive
     async def read(self, query: Callable[[Index], T], *, is_fresh: bool = False) -> T:
         """It takes nothing over. Unless what we have `is_fresh`, it asks the server for news."""
-
-        async def answer() -> T:
-            tenure = self._journal.tenure
-            await self._journal.settle()
-            if not (is_fresh and self._index and not (tenure and tenure.end)):
-                await self._refresh()
-            return await self._answer(query)
-
-        return await self._holding(answer)
+        tenure = self._journal.tenure
+        await self._journal.settle()
+        if not (is_fresh and self._index and not (tenure and tenure.end)):
+            await self._refresh()
+        return await self._answer(query)
 
     async def begin(self, leaves: Leaves) -> Turn:
-        """Take the thread over, for a graph that is about to run."""
+        """Take the thread over, for a graph that is about to run or to update it."""
+        # A stream shows an interrupt before it is saved, and its reader may resume it at once.
+        last = self._turn
+        for _ in range(_CATCHING_UP_MILLISECONDS):
+            if not (last and callers.is_busy(last.loops.get(""))):
+                break
+            await self._runtime.sleep(0.001)
+        return await self._begin(leaves)
 
-        async def begin() -> Turn:
-            if (draft := await self._take(leaves)).has_records:
-                await self._commit(leaves, draft)()
-            return Turn(self, (self._draft or draft).index.tip)
+    @_exclusive
+    async def _begin(self, leaves: Leaves) -> Turn:
+        if (draft := await self._take(leaves)).has_records:
+            await self._commit(leaves, draft)()
+        self._turn = Turn(self, (self._draft or draft).index.tip)
+        return self._turn
 
-        return await self._holding(begin)
-
-    async def write(
-        self, leaves: Leaves, change: Callable[[Draft], bool | None], turn: Turn | None
-    ) -> None:
-        """`change` returns true if another is sure to follow, and can take this one along."""
-
-        async def queue() -> Callable[[], Awaitable[None]] | None:
-            tenure, draft = self._journal.tenure, self._draft
-            if turn and tenure and tenure.end:
-                raise copy.copy(tenure.end)
-            if not (draft and tenure and not tenure.end):
-                # Look first, or a turn that has lost would stop the winner too.
-                if turn and turn.tip != (await self._refresh()).tip:
-                    raise errors.ConflictError("")
-                draft = await self._take(leaves)
-            if turn and not turn.can_write(draft):
-                raise errors.ConflictError("")
-            try:
-                can_wait = change(draft)
-            except Exception:
-                if turn:  # No checkpoint will follow, for the writes before this or after.
-                    turn.loops.clear()
-                if draft.has_records:
-                    await self._commit(leaves, draft)()
-                    if turn:
-                        turn.tip, turn.waiting_in = draft.index.tip, None
-                raise
-            finish = None if can_wait else self._commit(leaves, draft)
-            if turn:
-                turn.tip, turn.waiting_in = draft.index.tip, None if finish else draft
-            return finish
-
-        if finish := await self._holding(queue):
+    async def write(self, leaves: Leaves, change: _Change, turn: Turn | None) -> None:
+        if finish := await self._queue(leaves, change, turn):
             with self._explaining():
                 await finish()
 
+    @_exclusive
+    async def _queue(self, leaves: Leaves, change: _Change, turn: Turn | None) -> _Wait | None:
+        tenure, draft = self._journal.tenure, self._draft
+        if turn and tenure and tenure.end:
+            raise copy.copy(tenure.end)
+        if not (draft and tenure and not tenure.end):
+            # Look first, or a turn that has lost would stop the winner too.
+            if turn and turn.tip != (await self._refresh()).tip:
+                raise errors.ConflictError("")
+            draft = await self._take(leaves)
+        if turn and not turn.can_write(draft):
+            raise errors.ConflictError("")
+        try:
+            can_wait = change(draft)
+        except Exception:
+            if turn:  # No checkpoint will follow, for the writes before this or after.
+                turn.loops.clear()
+            if draft.has_records:
+                await self._commit(leaves, draft)()
+                if turn:
+                    turn.tip, turn.waiting_in = draft.index.tip, None
+            raise
+        finish = None if can_wait else self._commit(leaves, draft)
+        if turn:
+            turn.tip, turn.waiting_in = draft.index.tip, None if finish else draft
+        return finish
+
+    @_exclusive
     async def drop(self, leaves: Leaves, is_doomed: Callable[[Index, Saved], bool]) -> None:
         """Erase some checkpoints, by writing all the others as the journal's only step."""
+        index = (await self._take(leaves)).index
+        await self._answer(Index.need_all)
+        kept = index.without(leaves, lambda saved: is_doomed(index, saved))
+        if set(map(id, kept)) != set(map(id, index.records())):
+            (draft := Draft(Index(self.id), tells=self._tells)).adopt(leaves, index, kept)
+            entry, events = draft.finish()
+            await self._journal.replace(pack(replace(entry, title=draft.index.title)), events)
+            await self._take(leaves)
 
-        async def drop() -> None:
-            index = (await self._take(leaves)).index
-            await self._answer(Index.need_all)
-            kept = index.without(leaves, lambda saved: is_doomed(index, saved))
-            if set(map(id, kept)) != set(map(id, index.records())):
-                (draft := Draft(Index(self.id), tells=self._tells)).adopt(leaves, index, kept)
-                entry, events = draft.finish()
-                await self._journal.replace(_titled(draft.index.title, entry), events)
-                await self._take(leaves)
-
-        await self._holding(drop)
-
+    @_exclusive
     async def move_in(self, leaves: Leaves) -> None:
         """Copy the thread from format 1, unless that has been done."""
+        await self._refresh()
+        if self._journal.is_unused:
+            await self._take(leaves)
 
-        async def move_in() -> None:
-            await self._refresh()
-            if self._journal.is_unused:
-                await self._take(leaves)
-
-        await self._holding(move_in)
-
+    @_exclusive
     async def delete(self) -> None:
-        async def delete() -> None:
-            self._journal.journal.context.check_writable()
-            if self.id in await self._inheritance.threads():
-                await self._journal.take(is_known=False)  # Only a head can say that it is deleted.
-            await self._journal.journal.writer.delete()
+        self._journal.journal.context.check_writable()
+        if self.id in await self._inheritance.threads():
+            await self._journal.take(is_known=False)  # Only a head can say that it is deleted.
+        await self._journal.journal.writer.delete()
+        await self._release()
 
-        await self._holding(delete)
-        await self.rest()
-
-    async def rest(self) -> None:
+    async def _release(self) -> None:
         """Give back the memory. The next call loads the thread again."""
+        self._index = self._draft = self._turn = None
+        await self._journal.release()
 
-        async def rest() -> None:
-            self._index = self._draft = None
-            await self._journal.release()
-
-        await self._holding(rest)
+    rest = _exclusive(_release)
 
     def has(self, namespace: str, id: str | None) -> bool:
         return bool((index := self._index) and (namespace, id) in index.checkpoints)
-
-    async def _holding(self, job: Job[T]) -> T:
-        with self._explaining():
-            return await self._lock.holding(job)
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -225,24 +229,18 @@ class Thread:
                     return query(self._index)
         raise records.damaged("the history")
 
-    def _commit(self, leaves: Leaves, draft: Draft) -> Callable[[], Awaitable[None]]:
+    def _commit(self, leaves: Leaves, draft: Draft) -> _Wait:
         self._index = self._draft = None
         entry, events = draft.finish()
-        journal, index = self._journal, draft.index
-        if not journal.size:
-            packed, is_first = _titled(index.title, entry), True
-        elif journal.size > max(self._weigh_at, _SMALLEST_FULL_VOLUME):
-            first = self._next_volume(leaves, draft, entry.records)
-            packed = records.pack(first)
-            self._weigh_at = max(journal.size * 3 // 2, 2 * len(packed))
-            if is_first := journal.size + len(records.pack(entry)) > 2 * len(packed):
-                self._weigh_at = len(packed) * 3 // 2
+        size = self._journal.size
+        packed = pack(replace(entry, title=draft.index.title) if (is_first := not size) else entry)
+        if size > max(self._weigh_at, _SMALLEST_FULL_VOLUME):
+            whole = pack(first := self._next_volume(leaves, draft, entry.records))
+            self._weigh_at = max(size * 3 // 2, 2 * len(whole))
+            if is_first := size + len(packed) > 2 * len(whole):
+                packed, self._weigh_at = whole, len(whole) * 3 // 2
                 draft = Draft(Index(self.id, [first]), tells=self._tells)
-            else:
-                packed = records.pack(entry)
-        else:
-            packed, is_first = records.pack(entry), False
-        finish = journal.append(packed, events, restart=is_first)
+        finish = self._journal.append(packed, events, restart=is_first)
         self._index, self._draft = draft.index, draft
         return finish
 
@@ -264,7 +262,3 @@ class Thread:
             index.title.namespaces_left | gone,
         )
         return Entry(title, index.parts.under(refs_in(kept)), kept, list(index.told))
-
-
-def _titled(title: Title, entry: Entry) -> bytes:
-    return records.pack(Entry(title, entry.parts, entry.records, entry.told))

@@ -15,7 +15,8 @@ from hived_memory.integrations.langgraph.leaves import Leaves
 from hived_memory.integrations.langgraph.likeness import Likeness
 from hived_memory.integrations.langgraph.records import Branch, Leaf, Part, Ref, Shape
 
-DeltaSnapshot = _DeltaSnapshot  # LangGraph hands these to a saver, and has no public name for it.
+# A saver is handed these and must hand them back, and no public name or function makes one.
+DeltaSnapshot = _DeltaSnapshot
 
 _FAN_OUT = 32
 _LARGEST_WHOLE = 1024
@@ -125,10 +126,8 @@ class Values:
                 return self._join(self._store_each(leaves, slices, depth))
             shape, parts = Shape.LIST, slices[0]
         elif type(value) is dict:
-            if leaves.uses_serde and set(map(type, value)) != {
-                str
-            }:  # It may change them in a list.
-                return self._add(leaves.dump(value))
+            if leaves.uses_serde and set(map(type, value)) != {str}:
+                return self._add(leaves.dump(value))  # In a list, it may change such keys.
             shape, parts = Shape.DICT, [list(value := value.copy()), list(value.values())]
         elif type(value) is Send:  # Its argument is often the whole state.
             empty = copy.copy(value)

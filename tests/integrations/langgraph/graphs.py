@@ -5,6 +5,8 @@ import os
 import signal
 import sys
 import time
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Annotated, TypedDict
 
@@ -16,6 +18,7 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Send
 
 from hived_memory import Grant, RunMemory
+from hived_memory.errors import HivedMemoryError
 from hived_memory.integrations.langgraph import HivedSaver
 from tests.support import prose
 
@@ -75,6 +78,24 @@ def chat(saver, length, node=reply):
         "reply", lambda s: "reply" if len(s["messages"]) < length else END
     )
     return builder.compile(checkpointer=saver)
+
+
+def killed_after_each_write(hive, prepare, work):
+    """Yield a Run and its second attempt, which did `work` again after the first died in it."""
+    for write in count(1):
+        with RunMemory(hive.grant(run := hive.run())) as memory:
+            prepare(memory)
+            fault = hive.faults.die(write, after=True)
+            with suppress(HivedMemoryError):
+                work(memory)
+            is_killed = fault.struck.is_set()
+        hive.faults.clear()
+        with RunMemory(hive.grant(run, attempt=2)) as memory:
+            work(memory)
+            yield run, memory
+        if not is_killed:
+            assert write > 5
+            return
 
 
 def job(saver, ledger, *, dies):

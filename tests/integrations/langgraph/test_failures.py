@@ -4,6 +4,7 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, suppress
+from typing import Annotated, TypedDict
 
 import pytest
 
@@ -22,6 +23,7 @@ from tests.integrations.langgraph.graphs import (
     Notes,
     chain,
     fork,
+    killed_after_each_write,
     note,
     put,
     thread,
@@ -106,6 +108,19 @@ def test_of_many_racing_calls_each_is_kept_whole_or_told(tmp_path):
     assert all(final[: len(notes)] == notes for kept in raced for notes in kept)
 
 
+def test_of_two_updates_at_once_the_loser_is_told(next_saver):
+    def overtaking(notes, more):
+        if more == ["slow"]:
+            graph.update_state(THREAD, {"notes": ["quick"]}, "a")
+        return notes + more
+
+    schema = TypedDict("Overtaken", {"notes": Annotated[list, overtaking]})  # noqa: UP013
+    (graph := chain(next_saver(), schema, a=note("a"))).invoke({"notes": []}, THREAD)
+    with pytest.raises(ConflictError, match="one call at a time"):
+        graph.update_state(THREAD, {"notes": ["slow"]}, "a")
+    assert graph.get_state(THREAD).values == {"notes": ["a", "quick"]}
+
+
 def test_a_replaced_attempt_is_refused_and_stays_so(next_saver):
     old = graph_of(next_saver())
     old.invoke({"notes": ["old"]}, THREAD)
@@ -166,18 +181,14 @@ def test_cancelling_a_graph_lets_its_commit_finish(hive, style):
 
 
 def test_a_kill_at_any_write_of_a_graph_or_a_prune_loses_nothing_and_leaves_nothing(hive):
-    def drone(bootstrap):
-        with RunMemory.from_bootstrap(bootstrap) as memory:
-            graph = chain(saver := HivedSaver(memory), dict, a=lambda _: {"kept": 1})
-            if graph.get_state(THREAD).values != {"kept": 1}:
-                graph.invoke(None if saver.get_tuple(THREAD) else {"old": prose(0)}, THREAD)
-            saver.prune(["chat"])
+    def work(memory):
+        graph = chain(saver := HivedSaver(memory), dict, a=lambda _: {"kept": 1})
+        if graph.get_state(THREAD).values != {"kept": 1}:
+            graph.invoke(None if saver.get_tuple(THREAD) else {"old": prose(0)}, THREAD)
+        saver.prune(["chat"])
 
-    runs = list(hive.kill_at_every_write(drone))
-    assert len(runs) > 10
-    for run in runs:
-        with RunMemory(hive.grant(run)) as memory:
-            [saved] = HivedSaver(memory).list(THREAD)
+    for run, memory in killed_after_each_write(hive, RunMemory.resume, work):
+        [saved] = HivedSaver(memory).list(THREAD)
         assert saved.checkpoint["channel_values"] == {"__root__": {"kept": 1}}
         assert prose(0).encode() not in b"".join(stored_keys(hive, run).values())
 

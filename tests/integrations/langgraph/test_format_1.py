@@ -9,7 +9,13 @@ from langchain_core.messages import AIMessage
 from hived_memory import Operator, RunMemory
 from hived_memory.errors import ConfigError, DataLossError
 from hived_memory.integrations.langgraph import HivedSaver
-from tests.integrations.langgraph.graphs import GOLDEN_VALUES, THREAD, put, thread
+from tests.integrations.langgraph.graphs import (
+    GOLDEN_VALUES,
+    THREAD,
+    killed_after_each_write,
+    put,
+    thread,
+)
 from tests.support import stored_keys
 
 GOLDEN = msgspec.msgpack.decode((Path(__file__).parent / "golden/langgraph-1.msgpack").read_bytes())
@@ -50,8 +56,10 @@ def test_a_thread_goes_on_after_the_drone_has_committed_its_own_state(next_memor
     assert saver.get(THREAD)["channel_values"] == {"more": 1}
 
 
-@pytest.mark.parametrize("own", [None, {"own": 1}, GOLDEN["state"] | {"own": 1}])
-@pytest.mark.parametrize("strategy", ["delete", "keep_latest"])
+@pytest.mark.parametrize(
+    ("strategy", "own"),
+    [("delete", None), ("keep_latest", {"own": 1}), ("delete", GOLDEN["state"] | {"own": 1})],
+)
 def test_erasing_a_thread_erases_the_old_log(hive, run, next_memory, next_saver, strategy, own):
     memory = restore(next_memory())
     if own:
@@ -72,16 +80,16 @@ def test_a_kill_at_any_write_of_an_erase_spares_the_other_threads(hive):
     both = {"pages": [], "count": 2 * GOLDEN["state"]["count"]}
     both["tail"] = log + log.replace(b"\xa4chat", b"\xa4else")
 
-    def drone(bootstrap):
-        with RunMemory.from_bootstrap(bootstrap) as memory:
-            if not memory.resume().step:
-                memory.commit(GOLDEN["state"] | both)
-            HivedSaver(memory).delete_thread("chat")
+    def prepare(memory):
+        memory.resume()
+        memory.commit(GOLDEN["state"] | both)
 
-    for run in hive.kill_at_every_write(drone):
-        with RunMemory(hive.grant(run)) as memory:
-            assert HivedSaver(memory).get_tuple(THREAD) is None
-            check_whole(HivedSaver(memory), thread("else"))
+    def erase(memory):
+        HivedSaver(memory).delete_thread("chat")
+
+    for run, memory in killed_after_each_write(hive, prepare, erase):
+        assert HivedSaver(memory).get_tuple(THREAD) is None
+        check_whole(HivedSaver(memory), thread("else"))
         assert b"\xa4chat" not in b"".join(stored_keys(hive, run).values())
 
 

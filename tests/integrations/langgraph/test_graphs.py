@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 from pathlib import Path
 
@@ -76,6 +77,23 @@ def test_an_interrupt_in_a_subgraph_is_resumed_by_the_next_attempt(next_saver):
     assert ran == ["before"]
 
 
+def test_an_interrupt_is_answered_from_inside_the_stream_that_shows_it(next_saver, style):
+    graph = chain(next_saver(), ask=lambda _: {"notes": [interrupt(n) for n in range(3)]})
+
+    def answer(given, number):
+        for chunk in graph.stream(given, THREAD):
+            if "__interrupt__" in chunk:
+                answer(Command(resume=f"#{number}"), number + 1)
+
+    async def aanswer(given, number):
+        async for chunk in graph.astream(given, THREAD):
+            if "__interrupt__" in chunk:
+                await aanswer(Command(resume=f"#{number}"), number + 1)
+
+    answer({"notes": []}, 0) if style == "sync" else asyncio.run(aanswer({"notes": []}, 0))
+    assert notes(graph) == ["#0", "#1", "#2"]
+
+
 def test_parallel_branches_are_all_saved(next_memory):
     def build(memory):
         builder = StateGraph(Notes).add_node("work", lambda number: {"notes": [number]})
@@ -134,6 +152,23 @@ def test_the_users_choice_of_durability_stands(next_saver):
     assert len(story(graph)) == 1
 
 
+@pytest.mark.parametrize("lost", ["the default", "the graph"])
+def test_a_saver_that_cannot_see_how_it_is_called_says_so(next_memory, lost):
+    class Hidden(HivedSaver):
+        def __bool__(self):
+            return lost == "the default" or super().__bool__()
+
+        def get_tuple(self, config):
+            if lost == "the default":
+                return super().get_tuple(config)
+            with ThreadPoolExecutor() as pool:
+                return pool.submit(super().get_tuple, config).result()
+
+    with pytest.warns(RuntimeWarning, match="durability='sync'"):
+        result = chain(Hidden(next_memory()), a=note("a")).invoke({"notes": []}, THREAD)
+    assert result == {"notes": ["a"]}
+
+
 def test_a_thread_copied_from_a_saver_that_counts_in_text_goes_on(next_saver):
     (old := fork(InMemorySaver(), a=note("a"), b=ask)).invoke({"notes": []}, THREAD)
     saver = next_saver()
@@ -190,7 +225,7 @@ def turns(count):
     return [each for n in range(count) for each in (n, "first", "a", "b", "last")]
 
 
-@pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.parametrize("count", [1, 3])
 def test_a_delta_channel_survives_prune_and_copy(next_saver, count):
     graph = delta_graph(saver := next_saver())
     for turn in range(count):

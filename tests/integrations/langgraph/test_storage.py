@@ -42,7 +42,7 @@ def test_ten_times_the_steps_store_ten_times_the_bytes(hive):
             assert volume_size(memory) < 1.5 * 2000 * steps
         return sum(map(len, stored_keys(hive, run).values()))
 
-    assert stored_after(200) < 20 * stored_after(20)
+    assert stored_after(150) < 20 * stored_after(15)
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,19 @@ import operator
 from typing import Annotated, TypedDict
 
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    ChatMessage,
+    HumanMessage,
+    HumanMessageChunk,
+    RemoveMessage,
+    ToolMessage,
+)
 from langgraph.channels.delta import DeltaChannel
 from langgraph.graph import MessagesState
 
 from hived_memory.integrations.langgraph import HivedSaver
-from tests.integrations.langgraph.graphs import THREAD, chain, extend
+from tests.integrations.langgraph.graphs import THREAD, chain, extend, put
 
 CALL = {"name": "look", "args": {"at": 1}, "id": "c", "type": "tool_call"}
 
@@ -65,6 +72,15 @@ def test_a_subgraph_tells_only_its_own_and_a_prune_keeps_only_what_remains(next_
     saver.prune(["chat"])
     graph.update_state(THREAD, {"messages": [HumanMessage("more")]})
     assert [entry.role for entry in transcript(memory)] == ["assistant", "tool", "user"]
+
+
+def test_an_odd_id_or_role_does_not_stop_the_graph(next_memory):
+    odd = [ChatMessage("a", role="ju\0dge", id="\ud83d"), HumanMessageChunk("b", id="")]
+    put(HivedSaver(memory := next_memory()), messages=odd)
+    assert [(entry.role, entry.id) for entry in transcript(memory)] == [
+        ("judge", None),
+        ("user", None),
+    ]
 
 
 def test_it_can_be_turned_off(next_memory):

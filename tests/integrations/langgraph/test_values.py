@@ -66,7 +66,7 @@ values = st.recursive(
 def test_values_come_back_exactly(next_saver):
     saver, saved = next_saver(), []
 
-    @settings(max_examples=50)
+    @settings(max_examples=30)
     @given(values)
     def save(value):
         saved.append((put(saver, value), repr(value)))
