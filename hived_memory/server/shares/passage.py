@@ -19,7 +19,8 @@ MIB = 1024 * 1024
 LARGE = 128 * 1024
 STALL_SECONDS = 1.0
 _LONGEST_WAIT = 60.0
-_LARGE_TIME_SHARE, _WALK_TIME_SHARE = 1 / 4, 1 / 2
+_LARGE_TIME_SHARE, _WALK_TIME_SHARE, _FLOOD_TIME_SHARE = 1 / 4, 1 / 2, 3 / 2
+"""How many such calls one Run may have under way on average, while other Runs are at work."""
 
 _SMALL = Lane("calls", 16, 64)
 _SMALL_IN_COMPANY = 3
@@ -73,6 +74,8 @@ class Passage:
         self._cost = self._paid = 0
         """In bytes: what the call has cost so far, and how much of that its pace was charged."""
         self._walks = False
+        self._is_in_flood = False
+        """Whether it had to queue while other Runs were at work."""
         self._began_at = self._waited = 0.0
         """When it went down the chain, and how long it has since spent on other things."""
         self._caller_since: float | None = None
@@ -169,8 +172,9 @@ class Passage:
             raise self._refusal(lane)
         self._give_back()
         self._turn = turn
-        if share < lane.per_run and turn.bell:  # Small calls are piling up, beside other Runs.
-            self._small_pace.spend(LARGE / self._commons.bytes_per_second)
+        self._is_in_flood = lane in (_SMALL, STREAMS) and bool(turn.bell) and self._pace.has_company
+        if self._is_in_flood and not self._small_pace.spend_in_line(0, until):
+            raise self._refusal(lane)
 
     def _give_back(self) -> None:
         turn, self._turn = self._turn, None
@@ -183,13 +187,14 @@ class Passage:
             return
         before = min(self._expected.get(self._rpc, 0), _BYTES.per_run)
         self._expected[self._rpc] = max(cost := self._cost, 1, before // 2)
+        worked = time.monotonic() - self._began_at - self._waited
+        if self._rpc.block == "semantic":  # It waited for the embedder, which holds up nobody.
+            worked = 0
         if not (self._walks or self._paid or cost > LARGE):
             self._pace.note_small_call()
+            if self._is_in_flood:
+                self._small_pace.charge(min(worked, STALL_SECONDS) / _FLOOD_TIME_SHARE)
             return
-        # A search spends its time waiting for the embedder, which holds up nobody.
-        worked = (time.monotonic() - self._began_at - self._waited) * (
-            self._rpc.block != "semantic"
-        )
         by_time = worked / (_WALK_TIME_SHARE if self._walks else _LARGE_TIME_SHARE)
         rate = self._commons.bytes_per_second
         self._pace.charge(max(by_time, cost / rate) - self._paid / rate)
