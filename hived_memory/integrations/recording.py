@@ -87,7 +87,7 @@ class _Claim:
     step: int
     """The caller's step when the run last made a call."""
     name: str
-    """The request's name at that time. A tool may change `deps`, and a retry brings the change."""
+    """The name that a retry of the run would have."""
 
 
 class Recording:
@@ -116,10 +116,18 @@ class Recording:
         token = _enclosing.set(_Call(self.recorder, key, Counter()))
         try:
             return await self.recorder.call(key, body)
+        except BaseException:
+            self.note_deps()
+            raise
         finally:
             _enclosing.reset(token)
-            if claim := self.claim:
-                claim.step, claim.name = self.recorder.memory.step or claim.step, claim.name_now()
+            if self.claim:
+                self.claim.step = self.recorder.memory.step or self.claim.step
+
+    def note_deps(self) -> None:
+        """Where the run may fail. Its tools may have changed `deps`, and a retry brings those."""
+        if self.claim:
+            self.claim.name = self.claim.name_now()
 
     def reopen(self) -> None:
         """The run has not finished after all."""

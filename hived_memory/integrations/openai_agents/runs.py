@@ -60,6 +60,7 @@ class Run:
         if (run := _runs.get(context)) and run.turn and run.turn.watch:
             if run._replies:
                 run.turn.watch.note_later_request()
+                run.recording.note_deps()
             return run
         turn, usage = turn_of(context), context.usage
         turn.watch = watch = Watch(context)
