@@ -92,7 +92,8 @@ def main(module, folder):
     # What a first run imports and compiles, no child has to.
     scenario.run(local(folder / "warm-up.db", run="warm-up"), World(folder / "warm-up"))
     for thread in set(threading.enumerate()) - {threading.current_thread()}:
-        thread.join()
+        if thread.name != "hived-memory-helper":  # Those stay, idle, for the next call.
+            thread.join()
     gc.freeze()
     # Just before a write, all earlier ones have landed, and the most is done that is not recorded.
     for number in count(1):
