@@ -3,23 +3,21 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from queue import SimpleQueue
 from typing import TypeVar
 
 from hived_memory import errors
 from hived_memory.clients.endpoint import Endpoint
+from hived_memory.clients.runtime import on_own_thread
 from hived_memory.clients.transport import Headers
 from hived_memory.embedded.transport import BrokenUploadError, Deadline, FileTransport, as_sent
-from hived_memory.rpcs import LEASE_ACQUIRE, Reply, Request, Rpc
+from hived_memory.rpcs import Reply, Request, Rpc
 from hived_memory.server.call import StatusError
 
 T = TypeVar("T")
 
-_THREADS = 8192
-"""Started on demand. Each lease wait and each idle reader holds one."""
-_CALLS_AT_ONCE = 32
-"""Of those that wait only for the disk. More would take a thread each, and be no quicker."""
+_THREADS = 32
+"""For the calls that wait only for the disk. More would be no quicker."""
 
 
 class AsyncFile(FileTransport):
@@ -27,21 +25,14 @@ class AsyncFile(FileTransport):
         super().__init__(endpoint)
         # Not the loop's own few threads: the agent's tools may be holding them all.
         self._threads = ThreadPoolExecutor(_THREADS, "hived-memory-file")
-        self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
 
-    async def call(
-        self, rpc: Rpc[Request, Reply], request: Request, headers: Headers, timeout: float
-    ) -> Reply:
-        async with nullcontext() if rpc is LEASE_ACQUIRE else self._turns:
-            return await super().call(rpc, request, headers, timeout)
+    async def _run(self, work: Callable[[], T], *, may_idle: bool) -> T:
+        return await self._start(work, may_idle=may_idle)
 
-    async def _run(self, work: Callable[[], T]) -> T:
-        return await self._start(work)
-
-    def _start(self, work: Callable[[], T]) -> asyncio.Future[T]:
+    def _start(self, work: Callable[[], T], *, may_idle: bool) -> asyncio.Future[T]:
         if self._user.is_closed:
             raise errors.UsageError("the handle was closed during the call")
-        return asyncio.get_running_loop().run_in_executor(self._threads, work)
+        return asyncio.wrap_future(on_own_thread(work) if may_idle else self._threads.submit(work))
 
     async def upload(
         self,
@@ -61,7 +52,7 @@ class AsyncFile(FileTransport):
                 yield as_sent(message)
 
         deadline = Deadline(timeout, self._user)
-        reply = self._start(lambda: self._handle(rpc, messages(), headers, deadline))
+        reply = self._start(lambda: self._handle(rpc, messages(), headers, deadline), may_idle=True)
         reply.add_done_callback(lambda _: room.release())
         try:
             async for request in requests:
@@ -78,6 +69,6 @@ class AsyncFile(FileTransport):
             pipe.put(BrokenUploadError())  # Read only if the end was never sent.
 
     async def close(self) -> None:
-        closed = self._start(self._close)
+        closed = self._start(self._close, may_idle=False)
         self._threads.shutdown(wait=False)
         await asyncio.shield(closed)

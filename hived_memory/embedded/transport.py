@@ -56,15 +56,18 @@ class FileTransport(ABC):
         self._streams: set[Ending] = set()
 
     @abstractmethod
-    async def _run(self, work: Callable[[], T]) -> T:
-        """Do something that waits for the disk."""
+    async def _run(self, work: Callable[[], T], *, may_idle: bool) -> T:
+        """Do something that waits for the disk or, if it `may_idle`, for somebody else."""
 
     async def call(
         self, rpc: Rpc[Request, Reply], request: Request, headers: Headers, timeout: float
     ) -> Reply:
         deadline = Deadline(timeout, self._user)
         try:
-            return await self._run(lambda: self._handle(rpc, as_sent(request), headers, deadline))  # type: ignore[no-any-return]
+            return await self._run(  # type: ignore[no-any-return]
+                lambda: self._handle(rpc, as_sent(request), headers, deadline),
+                may_idle=rpc is rpcs.LEASE_ACQUIRE,
+            )
         except StatusError as error:
             raise self._error(error) from None
         finally:
@@ -75,6 +78,7 @@ class FileTransport(ABC):
     ) -> AsyncGenerator[Reply, None]:
         deadline, ending = Deadline(timeout, self._user), Ending()
         deadline.on_end = ending.add
+        may_idle = rpc is rpcs.EPISODIC_TAIL or rpcs.WAIT_HEADER in dict(headers)
         most = 1 if rpc is rpcs.EPISODIC_TAIL else _BATCH_REPLIES
 
         def batches() -> Iterator[tuple[list[Reply], bool]]:
@@ -92,7 +96,7 @@ class FileTransport(ABC):
         try:
             self._streams.add(ending)
             while not is_last:
-                batch, is_last = await self._run(take)
+                batch, is_last = await self._run(take, may_idle=may_idle)
                 for reply in batch:
                     yield reply
         except StatusError as error:
@@ -143,7 +147,7 @@ def as_sent(request: Request) -> Request:
 
 
 class BlockingFile(FileTransport):
-    async def _run(self, work: Callable[[], T]) -> T:
+    async def _run(self, work: Callable[[], T], *, may_idle: bool) -> T:
         return work()
 
     async def upload(

@@ -3,9 +3,11 @@
 import asyncio
 import json
 import sqlite3
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from traceback import walk_stack
 
 import pytest
 from click.testing import CliRunner
@@ -141,7 +143,9 @@ def test_cancelled_waits_and_uploads_leave_no_thread_and_no_blob(path):
             return await memory.artifacts.list()
 
     def threads():
-        return [each for each in threading.enumerate() if "hived-memory-file" in each.name]
+        pool = [each for each in threading.enumerate() if "hived-memory-file" in each.name]
+        frames = (frame for top in sys._current_frames().values() for frame, _ in walk_stack(top))
+        return pool + [each for each in frames if "embedded/transport" in each.f_code.co_filename]
 
     def blobs():
         return list(path.parent.glob("*-artifacts/*"))

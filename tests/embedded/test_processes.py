@@ -172,3 +172,14 @@ def test_ctrl_c_never_leaves_a_lock_or_a_transaction_open(child):
     )
     interrupts, artifact = process.stdout.read().split()
     assert int(interrupts) > 300 and artifact == "b'bytes'"
+
+
+def test_a_process_ends_although_its_loop_was_left_waiting_for_mail(child):
+    process = child("""
+        import asyncio
+        from hived_memory import AsyncRunMemory
+        loop = asyncio.new_event_loop()
+        waiting = loop.create_task(AsyncRunMemory(local(path, run="r")).mailbox.read(wait=600))
+        loop.run_until_complete(asyncio.sleep(0.3))
+    """)
+    assert process.wait(timeout=30) == 0
