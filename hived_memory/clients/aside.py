@@ -65,7 +65,7 @@ def call(function: Callable[[], T]) -> T:
     if not can_be_interrupted():
         return function()
     news: queue.SimpleQueue[_Outcome] = queue.SimpleQueue()
-    _hand_over(function, news.put)
+    hand_over(function, news.put)
     return news.get().unwrap()  # type: ignore[no-any-return]
 
 
@@ -107,7 +107,7 @@ def iterate(items: Generator[T, None, None], *, may_idle: bool) -> Generator[T, 
     finally:
         failure = None  # Or the error and its traceback would hold each other.
         if not has_ended and not sys.is_finalizing():
-            _hand_over(close, lambda _: None)
+            hand_over(close, lambda _: None)
 
 
 def feed(items: Iterator[Item], consume: Callable[[Iterator[Item]], T]) -> T:
@@ -127,7 +127,7 @@ def feed(items: Iterator[Item], consume: Callable[[Iterator[Item]], T]) -> T:
             yield item
 
     try:
-        _hand_over(lambda: consume(piped()), news.put)
+        hand_over(lambda: consume(piped()), news.put)
         news.put(None)
         outcome = None
         for item in items:
@@ -144,7 +144,7 @@ def feed(items: Iterator[Item], consume: Callable[[Iterator[Item]], T]) -> T:
         pipe.put(_BROKEN)
 
 
-def _hand_over(function: Callable[[], object], report: Callable[[_Outcome], object]) -> None:
+def hand_over(function: Callable[[], object], report: Callable[[_Outcome], object]) -> None:
     context = contextvars.copy_context()
     try:
         inbox, is_new = _idle.pop(), False

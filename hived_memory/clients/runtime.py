@@ -19,7 +19,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, Protocol, TypeAlias, TypeVar
 
-from hived_memory.clients.aside import _hand_over, start_thread
+from hived_memory.clients.aside import hand_over, start_thread
 from hived_memory.errors import UsageError
 
 T = TypeVar("T")
@@ -280,7 +280,7 @@ def on_own_thread(function: Callable[[], T]) -> Future[T]:
         else:
             outcome.set_result(end.value)
 
-    _hand_over(function, report)
+    hand_over(function, report)
     return outcome
 
 

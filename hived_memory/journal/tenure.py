@@ -114,6 +114,8 @@ class Tenure:
         self._lookout = Lookout(found.store, found.head.writer)
         self._runtime = runtime = found.store.kv.connection.runtime
         self._queue: dict[Write, None] = {}
+        self._commits: dict[Write, None] = {}
+        """Those of them that have a state, so that no call has to look through them all."""
         self._leading: dict[str, _Waiter] = {}
         self._flight: _Flight | None = None
         self._arrived, self._moved = runtime.signal(), runtime.signal()
@@ -124,9 +126,8 @@ class Tenure:
     @property
     def pending_commit(self) -> Write | None:
         """The last state that is still on its way."""
-        if not self._queue:
-            return None
-        return next((w for w in reversed([*self._queue]) if w.state and not w.is_over), None)
+        commits = reversed([*self._commits])
+        return next((w for w in commits if w in self._queue and not w.is_over), None)
 
     @property
     def step(self) -> int:
@@ -145,18 +146,15 @@ class Tenure:
                 self.check()
                 self._check_not_reentered()
                 write.step = _step_after(self.step, step) if write.state else 0
+                if write.state:
+                    self._commits[write] = None
                 self._queue[write] = None
         if self._crowd > 1:
             self._arrived.notify()
 
-    async def finish(self, write: Write, linger: float = 0) -> None:
-        """Wait for a write that the caller has queued, and raise if it failed.
-
-        It first gives a later write `linger` seconds to come and take this one along.
-        """
+    async def finish(self, write: Write) -> None:
+        """Wait for a write that the caller has queued, and raise if it failed."""
         try:
-            if linger:
-                await self._moved.until(lambda: write not in self._queue, linger)
             await self.wait_for(write)
         except BaseException:
             self._abandon(write)
@@ -240,7 +238,7 @@ class Tenure:
     async def _prepare(self) -> _Flight:
         started = time.perf_counter()
         head = replace(await self.shipper.make_room(self.found.head), time=heads.now())
-        writes, state, added = [], None, 0
+        writes, batches, state, added = [], [*head.batches], None, 0
         for write in [*self._queue]:
             if added >= _INLINE_BYTES:
                 break
@@ -250,11 +248,13 @@ class Tenure:
                 if type(data := await self._place(write.batch)) is Blob:
                     self.shipper.last_blob = {data: write.batch}
                 batch = Batch(head.events + 1, write.count, step, head.time, data, self._author)
-                head = replace(head, events=batch.last, batches=(*head.batches, batch))
+                batches.append(batch)
+                head = replace(head, events=batch.last)
                 added += len(write.batch)
             if write.state:
                 head, size = await self._with_state(head, state or self._state, write.state, step)
                 state, added = write.state, added + size
+        head = replace(head, batches=tuple(batches))
         swap = heads.swap(self.found.store, self.found.version, head)
         return _Flight(swap, writes, head, state, added, started)
 
@@ -299,6 +299,7 @@ class Tenure:
             for write in flight.writes:
                 write.has_landed = True
                 self._queue.pop(write, None)
+                self._commits.pop(write, None)
             self._flight = None
         if flight.added:
             telemetry.record_commit(
@@ -329,6 +330,7 @@ class Tenure:
                 if write.is_abandoned:
                     self._abandon(write)
             self._queue.clear()
+            self._commits.clear()
             self._flight = None
 
 
