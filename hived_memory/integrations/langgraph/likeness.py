@@ -5,6 +5,8 @@ from itertools import compress
 from operator import attrgetter
 from typing import Any
 
+from msgpack import Packer
+
 from hived_memory.codec import packing
 from hived_memory.errors import InvalidInputError
 from hived_memory.integrations.langgraph.records import Ref
@@ -59,4 +61,8 @@ class Likeness:
         return True
 
     def _encode(self, values: list[Any]) -> bytes:
-        return packing.encode(list(compress(values, self._is_nested)))
+        nested = list(compress(values, self._is_nested))
+        try:  # Usually plain data, such as tool calls and token counts.
+            return Packer(strict_types=True).pack(nested)  # type: ignore[no-any-return]
+        except (TypeError, ValueError, OverflowError):
+            return packing.encode(nested)
