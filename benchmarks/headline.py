@@ -34,16 +34,9 @@ def in_a_file() -> None:
         report(f"embedded call, against a step of {baseline}", ours, theirs)
 
     # Only now, since the frameworks' objects would slow the garbage collector in the rows above.
-    from langgraph.graph import MessagesState
+    from benchmarks import langgraph_savers, openai_sessions, pydantic_ai_runs
 
-    from benchmarks import langgraph_savers as graphs
-    from benchmarks import openai_sessions, pydantic_ai_runs
-
-    ours, theirs = (
-        graphs.measure(store, graphs.STEPS, MessagesState).seconds
-        for store in (graphs.embedded_store, graphs.sqlite_store)
-    )
-    report("LangGraph, 500 steps, against its SQLite saver", ours, theirs)
+    report("LangGraph, 500 steps, against its SQLite saver", *langgraph_savers.headline())
     theirs, ours, _ = asyncio.run(pydantic_ai_runs.time_added(wait=0))
     report("Pydantic AI, the time added to 50 turns, against DBOS", ours, theirs)
     theirs, ours, _ = asyncio.run(openai_sessions.timed(300))
