@@ -43,11 +43,6 @@ class Leaves(NamedTuple):
         self.load(leaf := Leaf(encoding, bytes(data)))  # Refuses now what would be refused later.
         return leaf
 
-    def dump_each(self, values: list[Any]) -> list[Leaf]:
-        if self.uses_serde:
-            return list(map(self.dump, values))
-        return [Leaf("", each) for each in packing.encode_each(values, self.declared)]
-
     def load_each(self, leaves: list[Leaf]) -> list[Any]:
         if any(map(_encoding_of, leaves)):
             return list(map(self.load, leaves))
