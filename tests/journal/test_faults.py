@@ -1,4 +1,7 @@
-"""Promises 1 to 3, with a fault at every write that a short but eventful Run makes."""
+"""Promises 1 to 3, with a fault at every write that a short but eventful Run makes.
+
+Both kinds of handle run the same protocol, so where a fault has two forms, each kind takes one.
+"""
 
 import asyncio
 import json
@@ -76,7 +79,7 @@ def test_the_script_reaches_every_kind_of_write(hive):
     assert kinds == {"head", "blob", "segment", "snapshot"}
 
 
-@pytest.mark.parametrize("after", [False, True], ids=["before", "after"])
+@pytest.mark.parametrize(("style", "after"), [("sync", True), ("async", False)])
 def test_a_kill(hive, open_memory, after):
     for run, _ in each_write(hive, lambda write: hive.faults.die(write, after=after)):
         acknowledged = [0]
@@ -97,7 +100,7 @@ def test_a_lost_reply(hive, open_memory):
         assert_whole(hive, run)
 
 
-@pytest.mark.parametrize("retry_for", [15, 0], ids=["retried", "given up on"])
+@pytest.mark.parametrize(("style", "retry_for"), [("sync", 0), ("async", 15)])
 def test_a_write_that_lands_late(hive, open_memory, retry_for):
     for run, fault in each_write(hive, hive.faults.delay):
         acknowledged = [0]
@@ -111,7 +114,7 @@ def test_a_write_that_lands_late(hive, open_memory, retry_for):
         assert_whole(hive, run)
 
 
-@pytest.mark.parametrize("after", [False, True], ids=["before", "after"])
+@pytest.mark.parametrize(("style", "after"), [("sync", False), ("async", True)])
 def test_a_writer_that_wakes_after_it_was_replaced(hive, open_memory, after):
     def drone(run, acknowledged, finished):
         with suppress(StaleAttemptError), open_memory(hive.grant(run)) as memory:

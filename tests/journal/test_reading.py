@@ -92,5 +92,6 @@ def test_following_a_journal_ends_with_its_delete(hive):
         notes.commit("one", [Event("e")])
         entries = notes.transcript.follow()
         next(entries)
-        Timer(0.02, notes.delete).start()
+        (deleting := Timer(0.02, notes.delete)).start()
         assert list(entries) == []
+        deleting.join()
