@@ -48,7 +48,7 @@ class Draft:
         # Every channel, not only those with new versions: a change in place moves no version.
         values = checkpoint["channel_values"]
         channels = dict(zip(values, self.values.store(leaves, [*values.items()]), strict=True))
-        body, described = map(leaves.dump, [{**checkpoint, "channel_values": {}}, metadata])
+        body, described = leaves.dump_each([{**checkpoint, "channel_values": {}}, metadata])
         self._records.append(
             Saved(parent[0], checkpoint["id"], parent[1], body, described, channels)
         )

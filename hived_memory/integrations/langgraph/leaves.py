@@ -17,6 +17,7 @@ from hived_memory.errors import InvalidInputError
 from hived_memory.integrations.langgraph.records import Leaf
 
 _OBJECT_EXTENSIONS = range(6)
+_NONE = packing.encode(None)
 _encoding_of = attrgetter("encoding")
 _blocked: ContextVar[list[tuple[str, str]]] = ContextVar("blocked")
 
@@ -29,6 +30,8 @@ class Leaves(NamedTuple):
 
     def encode_each(self, values: list[Any]) -> list[bytes | None]:
         """In our codec; or None, for a value that only the serializer may know."""
+        if len(values) == 1 and values[0] is None:  # The edge to the next node, twice in each step.
+            return [_NONE]
         if not self.uses_serde:
             return [*packing.encode_each(values, self.declared)]
         try:
@@ -42,6 +45,11 @@ class Leaves(NamedTuple):
         encoding, data = self.serde.dumps_typed(value)
         self.load(leaf := Leaf(encoding, bytes(data)))  # Refuses now what would be refused later.
         return leaf
+
+    def dump_each(self, values: list[Any]) -> list[Leaf]:
+        if self.uses_serde:
+            return list(map(self.dump, values))
+        return [Leaf("", each) for each in packing.encode_each(values, self.declared)]
 
     def load_each(self, leaves: list[Leaf]) -> list[Any]:
         if any(map(_encoding_of, leaves)):

@@ -140,19 +140,24 @@ class Values:
 
     def _store_messages(self, leaves: Leaves, items: list[Any], depth: int) -> Ref:
         """Each checkpoint brings every message again, so they are compared a slice at a time."""
-        hint = getattr(items[0], "id", None) or str(getattr(items[0], "content", ""))
-        if not (known := self._slices.pop(hint, None)) or not known.starts(items):
-            known = Likeness()
+        hint, known = self._recall(items)
         refs = known.refs
         if new := items[len(refs) :]:
             # First, so that a change made meanwhile shows next time.
             is_known = all(map(is_message, map(type, new))) and known.extend(new)
-            refs += self._store_each(leaves, new, depth)
+            written = self._recall(new)[1].refs if refs else []  # By the task that made them.
+            refs += written + self._store_each(leaves, new[len(written) :], depth)
             known.whole = self._branch(Shape.LIST, refs)
             if not is_known:
                 return known.whole
         self._slices[hint] = known
         return known.whole
+
+    def _recall(self, items: list[Any]) -> tuple[Hashable, Likeness]:
+        """Take out what is known of the first of these messages, and say where it belongs."""
+        hint = getattr(items[0], "id", None) or str(getattr(items[0], "content", ""))
+        known = self._slices.pop(hint, None)
+        return hint, known if known and known.starts(items) else Likeness()
 
     def _join(self, lists: list[Ref]) -> Ref:
         """A long list is a tree, so that appending to it adds one short branch per level."""
