@@ -6,7 +6,12 @@ import pytest
 
 @pytest.mark.parametrize(
     ("integration", "framework"),
-    [("pydantic_ai", "pydantic_ai"), ("openai_agents", "agents"), ("mcp", "mcp")],
+    [
+        ("pydantic_ai", "pydantic_ai"),
+        ("openai_agents", "agents"),
+        ("mcp", "mcp"),
+        ("langgraph", "langgraph"),
+    ],
 )
 def test_a_missing_extra_says_what_to_install(integration, framework, monkeypatch):
     module = f"hived_memory.integrations.{integration}"

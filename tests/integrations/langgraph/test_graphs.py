@@ -266,13 +266,6 @@ def test_bad_arguments_are_refused_by_name(hive, next_saver):
         next_saver().prune(["chat"], strategy="oldest")
 
 
-def test_importing_without_the_extra_names_it(monkeypatch):
-    monkeypatch.setitem(sys.modules, "langgraph.checkpoint.base", None)
-    monkeypatch.delitem(sys.modules, "hived_memory.integrations.langgraph")
-    with pytest.raises(ModuleNotFoundError, match=r"hived-memory\[langgraph\]"):
-        import hived_memory.integrations.langgraph  # noqa: F401
-
-
 def test_the_example_runs(capsys):
     runpy.run_path(str(ROOT / "examples" / "langgraph_agent.py"), run_name="__main__")
     output = capsys.readouterr().out
