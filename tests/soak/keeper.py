@@ -81,6 +81,7 @@ class Keeper:
             await cell.start()
         for number in range(self._plan.runs):
             self._start_job(self.cells[number % CELLS])
+            await asyncio.sleep(3 * self._plan.pace / self._plan.runs)  # A start costs many steps.
 
     async def serve(self):
         while True:

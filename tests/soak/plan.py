@@ -9,7 +9,7 @@ IN_FILE = "laptop"
 LEAST_STEPS = 3
 """No Run finishes with fewer."""
 
-_STEPS_PER_SECOND = 70  # Of all Runs together: about half of what two cores can take.
+_STEPS_PER_SECOND = 30  # Of all Runs together: about half of what two cores can take.
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Plan:
     @property
     def pace(self):
         """A Run's mean pause between steps."""
-        return max(self.runs / _STEPS_PER_SECOND, 0.1)
+        return self.runs / _STEPS_PER_SECOND if self.runs > 20 else 0.15
 
     @property
     def lull(self):
