@@ -142,7 +142,7 @@ class Drone:
 
     def _text(self):
         """Mostly short. The long ones bring about segments, snapshots and blobs."""
-        (size,) = self._random.choices([100, 1000, 20_000, 80_000], [70, 26, 3, 1])
+        (size,) = self._random.choices([100, 1000, 20_000, 80_000], [68, 26, 3, 3])
         return self._random.randbytes(size // 2).hex()
 
     async def _snoop(self):

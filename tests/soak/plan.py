@@ -9,7 +9,7 @@ IN_FILE = "laptop"
 LEAST_STEPS = 3
 """No Run finishes with fewer."""
 
-_STEPS_PER_SECOND = 30  # Of all Runs together: about half of what two cores can take.
+_STEPS_PER_SECOND = 30  # Of all Runs together, which leaves two slow cores room for the faults.
 
 
 @dataclass(frozen=True)

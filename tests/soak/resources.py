@@ -67,10 +67,10 @@ class Gauges:
                 await asyncio.sleep(1)
 
     def trend(self, child):
-        """The medians of the second and the last quarter of its life. The first is warming up."""
+        """The medians of the last two quarters of its life. Until then, its Runs' states fill."""
         samples = self._samples[child.name]
         quarter = len(samples) // 4
-        parts = samples[quarter : 2 * quarter], samples[-quarter:]
+        parts = samples[-2 * quarter : -quarter], samples[-quarter:]
         return [Usage(*map(median, zip(*part, strict=True))) for part in parts]
 
     def check_growth(self, child):
