@@ -69,8 +69,7 @@ class AsyncKV:
         items = []
         with self._about():
             async for record in self._client.walk(self._scope.kv_scan_prefix(prefix), values=True):
-                key = mapping.name_of(record.key, self._scope.kv_prefix, record.metadata)
-                if key.startswith(prefix):
+                if (key := _key_of(record, self._scope)).startswith(prefix):
                     items.append(_item(key, record))
         return sorted(items, key=lambda item: item.key)
 
@@ -171,9 +170,8 @@ class AsyncKV:
         version: int,
         ttl: timedelta | None,
     ) -> int | Mismatch:
-        metadata[mapping.WRITE_STAMP] = secrets.token_hex(
-            8
-        )  # To know our own write after a lost reply.
+        # To know our own write after a lost reply.
+        metadata[mapping.WRITE_STAMP] = secrets.token_hex(8)
         write: Swap | Creation
         if version:
             write = Swap(self._client, stored, data, metadata, if_version=version, ttl=ttl)
@@ -203,11 +201,11 @@ class KV(Blocking[AsyncKV]):
 async def walk(kv: AsyncKV, prefix: str, *, expect: int) -> AsyncGenerator[Item, None]:
     """What `kv.list` returns, for a caller that may stop after about so many."""
     scope, after, limit = kv._scope, "", min(expect, _KEYS_PER_CALL)
-    start, kv_prefix = scope.kv_scan_prefix(prefix), scope.kv_prefix
+    start = scope.kv_scan_prefix(prefix)
     while True:
         page = await kv._client.scan(start, values=True, after=after, limit=limit)
         for record in page:
-            if (key := mapping.name_of(record.key, kv_prefix, record.metadata)).startswith(prefix):
+            if (key := _key_of(record, scope)).startswith(prefix):
                 yield _item(key, record)
         if len(page) < limit:
             return
@@ -218,8 +216,12 @@ async def keys(kv: AsyncKV, prefix: str) -> list[str]:
     """The keys that `kv.list` would return, without fetching their values."""
     scope = kv._scope
     records = kv._client.walk(scope.kv_scan_prefix(prefix), values=False)
-    found = [mapping.name_of(each.key, scope.kv_prefix, each.metadata) async for each in records]
+    found = [_key_of(record, scope) async for record in records]
     return [key for key in found if key.startswith(prefix)]
+
+
+def _key_of(record: wire.KVItem, scope: mapping.Scope) -> str:
+    return mapping.name_of(record.key, scope.kv_prefix, record.metadata)
 
 
 def _item(key: str, record: wire.GetResponse | wire.KVItem) -> Item:
