@@ -72,7 +72,7 @@ async def audit_storage(ledgers, servers, report):
     # Without the guard every probe must succeed, or its silence would say nothing.
     victim = ledgers[0].run
     token = wire.mindd_token(servers.guard_key, victim.colony)
-    snoop = replace(victim, uid="nobody")
+    snoop = replace(victim, uid="nobody", session="nobody")  # Or shared events are its own.
     seen = await asyncio.to_thread(snooping.snoop, stub, token, snoop, victim.uid)
     for probe in snooping.PROBES:
         if not seen.get(probe.__name__):
