@@ -1,10 +1,15 @@
 import gc
 import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import opener
+
+# Container images often turn bytecode off, and then each child process compiles the package anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 settings.register_profile(
     "seeded",
@@ -16,8 +21,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def pytest_collection_finish():
-    gc.freeze()  # Or every full collection walks all that the agent frameworks have imported.
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps the garbage collector from walking all that the agent frameworks import."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)
