@@ -1,6 +1,6 @@
 """The faults. Lanes run side by side, so faults overlap; within a lane they take turns.
 
-Each fault returns whether it was seen to bite. One that never has is tried again in overtime.
+Each fault returns whether it was seen to bite. One that never has is tried until it does.
 """
 
 import asyncio
@@ -18,7 +18,6 @@ from tests.soak.ledger import Acknowledged, Failed, Resumed, Returned, Sent
 from tests.soak.plan import IN_FILE
 from tests.soak.processes import until
 
-_TRIES_IN_OVERTIME = 5
 _FENCED_WITHIN = 2
 
 
@@ -50,6 +49,13 @@ class Chaos:
             for number, faults in enumerate(self._lanes):
                 lanes.create_task(self._lane(faults, random.Random(f"{self._plan.seed}/{number}")))
 
+    async def go_on_until(self, is_enough):
+        """Replacing attempts brings about all that a Run does not do by itself, given time."""
+        dice, gives_up_at = random.Random(self._plan.seed), time.monotonic() + self._plan.patience
+        while not is_enough() and time.monotonic() < gives_up_at:
+            await self.replace_running_attempts(dice)
+            await asyncio.sleep(self._plan.pace * 3)
+
     async def _lane(self, faults, seeded):
         async def strike(fault):
             dice = random.Random(seeded.random())  # Its own, so the lane's order stays fixed.
@@ -61,8 +67,9 @@ class Chaos:
             for fault in seeded.sample(faults, len(faults)):
                 if time.monotonic() < self._ends_at:
                     await strike(fault)
-        for fault in faults * _TRIES_IN_OVERTIME:
-            if not self.bites[fault.__name__]:
+        for fault in faults:
+            gives_up_at = time.monotonic() + self._plan.patience
+            while not self.bites[fault.__name__] and time.monotonic() < gives_up_at:
                 await strike(fault)
 
     async def kill_cell(self, dice):

@@ -75,7 +75,7 @@ class Drone:
                     await self._write(is_step=False)
                 await self._write(is_step=True)
                 await self._run_errands()
-                if self._step % _SNOOP_EVERY == 0:
+                if self._step % _SNOOP_EVERY == LEAST_STEPS:
                     await self._snoop()
                 await self._pause()
             await self._snoop()
@@ -112,7 +112,8 @@ class Drone:
 
     async def _write(self, *, is_step):
         self._doing, write = "write", next(self._write_ids)
-        how_many = self._random.randrange(0 if is_step else 1, 4)
+        may_be_empty = is_step and self._step  # So that every Run has a transcript to snoop on.
+        how_many = self._random.randrange(0 if may_be_empty else 1, 4)
         events = [self._event(write, number) for number in range(how_many)]
         prints = [fingerprint(each.type, each.role, each.payload) for each in events]
         step = self._step + is_step

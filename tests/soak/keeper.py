@@ -13,7 +13,7 @@ import msgspec
 from hived_memory import Run
 from tests.soak import ledger
 from tests.soak.drone import Heartbeat, Start
-from tests.soak.plan import CELLS, COLONIES, IN_FILE
+from tests.soak.plan import COLONIES, IN_FILE
 from tests.soak.processes import Child
 
 
@@ -65,7 +65,7 @@ class Attempt:
 
 class Keeper:
     def __init__(self, plan, folder, servers):
-        self.cells = [Cell(number, folder, plan) for number in range(CELLS)]
+        self.cells = [Cell(number, folder, plan) for number in range(plan.cells)]
         self.jobs = []
         self.live = {}
         """The attempts that have neither ended nor been killed, stale ones too."""
@@ -77,10 +77,8 @@ class Keeper:
         self._issuer = lru_cache(len(servers.guards) + 1)(servers.issuer)
 
     async def start(self):
-        for cell in self.cells:
-            await cell.start()
         for number in range(self._plan.runs):
-            self._start_job(self.cells[number % CELLS])
+            self._start_job(self.cells[number % len(self.cells)])
             await asyncio.sleep(3 * self._plan.pace / self._plan.runs)  # A start costs many steps.
 
     async def serve(self):
@@ -99,7 +97,7 @@ class Keeper:
 
     def has_usual_load(self, child):
         """A Cell has not, while it stands in for a frozen one or its own Runs are away."""
-        share = self._plan.runs / CELLS
+        share = self._plan.runs / len(self.cells)
         return (
             child not in self.cells or abs(len(self.attempts_in(child)) - share) <= share / 10 + 1
         )

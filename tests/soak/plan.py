@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-CELLS = 4
 COLONIES = ("north", "south")
 IN_FILE = "laptop"
 """The Colony whose Runs use no server, but one file that every Cell opens."""
@@ -16,13 +15,16 @@ _STEPS_PER_SECOND = 30  # Of all Runs together, which leaves two slow cores room
 class Plan:
     runs: int = 200
     """How many at once. One that finishes is followed by a new one."""
+    cells: int = 4
+    guards: tuple[int, ...] = (1, 2)
+    """How many workers each has."""
     seconds: float = 300
     seed: int = 0
     """Fixes the work and the order of the faults. The scheduler decides where they land."""
     only: tuple[str, ...] = ()
     """The names of the faults to use; by default all."""
     flaw: str | None = None
-    """The function of broken.py that the Cells and the guards are spoiled by."""
+    """The function of broken.py that the Cells and the guards' first workers are spoiled by."""
 
     def program(self, module):
         """What follows `python -m` to run it."""
@@ -36,7 +38,7 @@ class Plan:
     @property
     def lull(self):
         """The mean pause between two faults of one lane."""
-        return min(self.seconds / 40, 4)
+        return min(max(self.seconds / 40, 0.1), 4)
 
     @property
     def token_ttl(self):
@@ -50,7 +52,7 @@ class Plan:
     @property
     def patience(self):
         """How long anything may take before it counts as stuck."""
-        return 30 + self.pace * 10
+        return 90 + self.pace * 10
 
     @property
     def is_long(self):

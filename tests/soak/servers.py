@@ -97,8 +97,10 @@ class Servers:
         stub = "hived_memory", "stub", "--as-mindd", "--data", folder / "stub.db"
         guard = *plan.program("hived_memory"), "guard", "--workers"
         self.stub = server("stub", program=stub)
-        workers = "1", "1" if plan.flaw else "2"  # A flaw would not reach a second process.
-        self.guards = [server(f"guard-{n}", program=(*guard, workers[n])) for n in range(2)]
+        self.guards = [
+            server(f"guard-{number}", program=(*guard, str(workers)))
+            for number, workers in enumerate(plan.guards)
+        ]
         self.file = f"sqlite:///{folder / 'laptop.db'}"
         self.all = [self.stub, *self.guards]
         self.keeper_key, self.guard_key = SigningKey.generate(), SigningKey.generate()

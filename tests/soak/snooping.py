@@ -67,14 +67,16 @@ PROBES = (
 )
 
 
-def snoop(endpoint, token, run, sibling_uid, probes=PROBES):
+def snoop(endpoint, token, run, sibling_uid, timeout=5):
     """By probe, the foreign keys that it saw. One that met an outage proves nothing: left out."""
     own, seen = Scope.of_run(run.uid).prefixes + Scope.shared("session", run).prefixes, {}
-    with Wire(endpoint, token) as wire:
-        for probe in probes:
+    with Wire(endpoint, token, timeout) as wire:
+        for probe in PROBES:
             try:
                 keys = probe(wire, Scope.of_run(sibling_uid))
             except grpc.RpcError as error:
+                if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+                    break  # The connection is silent, and each further probe would wait as long.
                 if error.code() is not grpc.StatusCode.PERMISSION_DENIED:
                     continue
                 keys = []

@@ -3,14 +3,12 @@
 import asyncio
 from contextlib import AsyncExitStack, suppress
 
-from tests.soak import audit, resources
+from tests.soak import audit, effort, resources
 from tests.soak.chaos import Chaos
-from tests.soak.checker import RunLedger, Violation
+from tests.soak.checker import RunLedger, Violation, check_answers
 from tests.soak.keeper import Keeper
 from tests.soak.processes import StuckError, until
 from tests.soak.servers import Servers
-
-_AT_REST_WITHIN = 10
 
 
 class Soak:
@@ -37,7 +35,7 @@ class Soak:
                     background = [*map(tasks.create_task, [self._keeper.serve(), self._watch()])]
                     await self._work(tasks)
                     await self._come_to_rest()
-                    await audit.audit_storage(self._ledgers(), self._servers, report)
+                    await audit.audit_storage(plan, self._ledgers(), self._servers, report)
                     for task in background:
                         task.cancel()
             except* StuckError as stuck:
@@ -45,20 +43,25 @@ class Soak:
             except* TimeoutError:
                 report.violations.append(Violation("stuck", f"not done after {limit:.0f} s"))
         report.violations += self._chaos.violations
-        audit.audit_ledgers(self._ledgers(), report)
-        audit.audit_effort(plan, self._ledgers(), self._chaos.bites, report)
+        for ledger in self._ledgers():
+            report.violations += check_answers(ledger)
+        report.figures.update(effort.count(self._ledgers()))
+        report.figures.update(self._chaos.bites)
+        report.violations += self._shortfalls()
         audit.audit_logs(self._folder, report)
         return report
 
     async def _work(self, tasks):
         keeper, patience = self._keeper, self._plan.patience
-        await self._servers.start()
+        await asyncio.gather(self._servers.start(), *(cell.start() for cell in keeper.cells))
         await keeper.start()
         first = list(keeper.jobs)
         await until(lambda: all(job.ref for job in first), "every Run has a step", patience)
         sampling = tasks.create_task(self._gauges.sample(keeper.has_usual_load))
         await self._chaos.run()
         sampling.cancel()
+        if not self._plan.only:
+            await self._chaos.go_on_until(lambda: not any(self._shortfalls()))
         keeper.is_finishing = True
         keeper.heartbeat_everyone()
         await until(lambda: not keeper.live, "every attempt has ended", patience)
@@ -70,7 +73,7 @@ class Soak:
             return list(resources.check_at_rest(self._servers.all, self._keeper.cells))
 
         with suppress(StuckError):
-            await until(lambda: not leaks(), "all is released", _AT_REST_WITHIN)
+            await until(lambda: not leaks(), "all is released", self._plan.patience)
         report.violations += leaks()
         for child in self._chaos.long_lived:
             if self._plan.is_long:
@@ -86,6 +89,9 @@ class Soak:
                     status = child.process.returncode
                     raise StuckError(f"{child.name} died by itself, with status {status}")
             await asyncio.sleep(0.1)
+
+    def _shortfalls(self):
+        return effort.shortfalls(self._plan, self._ledgers(), self._chaos.bites)
 
     def _ledgers(self):
         return [RunLedger(job.run, job.records) for job in self._keeper.jobs]
