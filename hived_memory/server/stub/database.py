@@ -19,7 +19,7 @@ from hived_memory.clients.runtime import reentered
 from hived_memory.errors import ConfigError
 from hived_memory.server.stub import schema
 from hived_memory.server.stub.blobs import Blobs, DiskBlobs, MemoryBlobs
-from hived_memory.server.stub.disk import WalFlusher, sync_folder
+from hived_memory.server.stub.disk import WalFlusher
 from hived_memory.server.stub.pins import pin
 
 T = TypeVar("T")
@@ -71,10 +71,10 @@ class Database:
             if not is_current:
                 self.write(lambda: schema.migrate(connection))
             if path:
-                schema.format_of(connection)  # A read makes the log, and keeps it until we close.
+                # A read makes the log, and keeps it until we close.
+                connection.execute("PRAGMA user_version").fetchall()
                 self._wal = opened.enter_context(closing(WalFlusher(Path(f"{path}-wal"))))
                 pin(path, locks=opened, descriptors=closed_last)
-                sync_folder(path.parent)
                 self.blobs = DiskBlobs(Path(f"{path}-artifacts"))
             self._opened = opened.pop_all()
 

@@ -35,6 +35,8 @@ class WalFlusher:
 
     def __init__(self, wal: Path) -> None:
         self._file = wal.open("r+b", buffering=0)  # SQLite has no lock on it for a close to drop.
+        self._folder: Path | None = wal.parent
+        """Until it is flushed too, which a reader need never wait for."""
         self._lock = threading.RLock()
         self._owed = self._flushed = 0
         self.failure: str | None = None
@@ -53,6 +55,9 @@ class WalFlusher:
                 reached = self._owed
                 try:
                     sync(self._file.fileno())
+                    if self._folder:
+                        sync_folder(self._folder)
+                        self._folder = None
                     if os.fstat(self._file.fileno()).st_nlink:
                         self._flushed = reached
                     else:

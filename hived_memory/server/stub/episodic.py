@@ -8,7 +8,7 @@ from uuid import uuid4
 from hived_memory._wire import episodic
 from hived_memory.mapping import HEAD_STAMP
 from hived_memory.server.call import Call
-from hived_memory.server.stub.store import MAX_INTEGER, Store, deadline_exceeded, invalid
+from hived_memory.server.stub.store import MAX_INTEGER, Store, copy_map, deadline_exceeded, invalid
 from hived_memory.server.stub.times import instant, set_instant
 
 _INSERT = """
@@ -50,7 +50,7 @@ class Episodic(Store):
         event.role = request.role
         event.session_id = request.session_id
         event.source = request.source
-        event.metadata.MergeFrom(request.metadata)
+        copy_map(request.metadata, event.metadata)
         event.supersedes.extend(request.supersedes)
 
         def write() -> None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from hived_memory._wire import kv
-from hived_memory.server.stub.store import Store, unmet
+from hived_memory.server.stub.store import Store, copy_map, unmet
 from hived_memory.server.stub.times import SECOND, set_instant, span
 
 _LIVE = "space = ? AND (expires_at IS NULL OR expires_at > ?)"
@@ -14,6 +14,8 @@ _PUT = """
     INSERT INTO kv VALUES (?, ?, ?, ?, ?) ON CONFLICT (space, key)
     DO UPDATE SET expires_at = excluded.expires_at, item = excluded.item, value = excluded.value
 """
+_EMPTY = "UPDATE kv SET value = x'' WHERE space = ? AND key = ?"
+_PAGE_BYTES = 4096
 _SHIPPED = re.compile(
     r"[^/]+/[^/]+/journal/.+/(segment|snapshot|blob)/|hived-fence/run/[^/]+/sessions/"
 )
@@ -41,7 +43,7 @@ class Kv(Store):
             expires_at=item.expires_at if item.HasField("expires_at") else None,
             version=item.version,
         )
-        reply.metadata.MergeFrom(item.metadata)
+        copy_map(item.metadata, reply.metadata)
         return reply
 
     def multi_get(self, space: str, request: kv.MultiGetRequest) -> kv.MultiGetResponse:
@@ -63,9 +65,9 @@ class Kv(Store):
         return reply
 
     def put(self, space: str, request: kv.PutRequest) -> kv.PutResponse:
-        key = request.key
+        key, value = request.key, request.value
         item = kv.KVItem(key=key, content_type=request.content_type)
-        item.metadata.MergeFrom(request.metadata)
+        copy_map(request.metadata, item.metadata)
 
         def write() -> kv.PutResponse:
             now = self.now()
@@ -76,6 +78,9 @@ class Kv(Store):
             else:
                 item.version = old.version + 1
                 item.created_at.CopyFrom(old.created_at)
+                if len(value) > _PAGE_BYTES:
+                    # Or SQLite would fill new pages, and then write zeros over the old ones too.
+                    self.db.execute(_EMPTY, (space, key))
             reply = kv.PutResponse(version=item.version, created_at=item.created_at)
             expires_at = None
             if request.HasField("ttl") and (ttl := span(request.ttl)):
@@ -83,7 +88,7 @@ class Kv(Store):
                 set_instant(item.expires_at, expires_at)
                 set_instant(reply.expires_at, expires_at)
                 self._sweep(now)
-            self.db.execute(_PUT, (space, key, expires_at, item.SerializeToString(), request.value))
+            self.db.execute(_PUT, (space, key, expires_at, item.SerializeToString(), value))
             return reply
 
         return self.db.write(write, flush=not _SHIPPED.match(key))

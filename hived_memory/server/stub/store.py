@@ -1,7 +1,7 @@
 """What the five blocks have in common."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
@@ -86,6 +86,11 @@ def unmet(message: str) -> StatusError:
 
 def deadline_exceeded() -> StatusError:
     return StatusError("DEADLINE_EXCEEDED", "context deadline exceeded")
+
+
+def copy_map(source: Mapping[str, str], target: MutableMapping[str, str]) -> None:
+    for key in source:  # Protobuf's own `MergeFrom` takes half as long again.
+        target[key] = source[key]
 
 
 def has_all(metadata: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
