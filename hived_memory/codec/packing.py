@@ -137,10 +137,8 @@ class _Packing:
             diagnosis.check(self._root, self._what, self._classes)
 
     def pack(self, values: list[Any], depth: int, passes: int) -> list[bytes]:
-        kinds: set[type] = set()
-        for _, found, _ in survey.levels(values, self.check):
-            kinds |= found
-            depth += 1
+        kinds, levels = survey.kinds_in(values, self.check)
+        depth += levels
         if depth > MAX_DEPTH or passes > _USUAL_PASSES:
             self.check()
         if passes > MAX_DEPTH:  # It has changed since the check.

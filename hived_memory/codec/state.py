@@ -17,7 +17,9 @@ def check_kind(kind: object) -> None:
 def encode(state: object, classes: Classes) -> bytes:
     """A whole state that is a model declares itself."""
     kind = type(state)
-    return packing.encode(state, classes.including(kind) if is_model(kind) else classes)
+    if kind is not dict and is_model(kind):
+        classes = classes.including(kind)
+    return packing.encode(state, classes)
 
 
 def decode(encoded: bytes, classes: Classes, kind: type[Any] | None = None) -> Any:

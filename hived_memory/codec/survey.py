@@ -7,9 +7,28 @@ from typing import Any
 from hived_memory.codec.limits import MAX_BYTES, MAX_DEPTH, TOO_DEEP, Refusal
 
 _STRIDE = 61  # A prime, so that a sample of records meets all their fields.
+_NARROW = 64  # Up to here, a loop in Python is over before those in C have started.
 _WIDE = 2**17  # In a wider level, a container that recurs is followed only once.
 _USUAL_DEPTH = 32
 _USUAL_ITEMS = 2**24
+
+
+def kinds_in(level: list[Any], check: Callable[[], None]) -> tuple[set[type], int]:
+    """The types at any depth, and how many levels there are. `check` is as for `levels`."""
+    found: set[type] = set()
+    depth = 0
+    while level and len(level) <= _NARROW and depth < _USUAL_DEPTH:
+        below: list[Any] = []
+        for value in level:
+            found.add(kind := type(value))
+            if (kind is dict or kind is list) and len(below) <= _WIDE:
+                below += value.values() if kind is dict else value
+        if len(below) > _WIDE:
+            break
+        level, depth = below, depth + 1
+    for _, kinds, _ in levels(level, check) if level else ():
+        found, depth = found | kinds, depth + 1
+    return found, depth
 
 
 def levels(
