@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
-from contextlib import AbstractContextManager, aclosing, nullcontext, suppress
+from contextlib import AbstractContextManager, aclosing, suppress
 from copy import copy
 from typing import Any, Protocol, TypeVar
 
@@ -24,7 +24,6 @@ _MAX_RENEWALS = 2
 _QUEUED_PATIENCE = 10  # times retry_for: unlike one that is down, that server is making progress
 _CAP_TRIALS = 5
 _CAPPED_FIELDS = ("limit", "top_k", "rerank_candidate_k")
-_NO_SPAN: AbstractContextManager[dict[str, str]] = nullcontext({})
 
 
 class Credentials(Protocol):
@@ -73,12 +72,15 @@ class _About:
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if isinstance(error, errors.HivedMemoryError):
-            error.about(
-                run=self._attributes.get("hived.run"),
-                attempt=self._attributes.get("hived.attempt"),
-                step=self._attributes.get(telemetry.STEP),
-                key=self._key if isinstance(self._key, str) else None,
-            )
+            self.describe(error)
+
+    def describe(self, error: errors.HivedMemoryError) -> errors.HivedMemoryError:
+        return error.about(
+            run=self._attributes.get("hived.run"),
+            attempt=self._attributes.get("hived.attempt"),
+            step=self._attributes.get(telemetry.STEP),
+            key=self._key if isinstance(self._key, str) else None,
+        )
 
 
 class Connection:
@@ -118,17 +120,20 @@ class Connection:
         """That one, and the older ones that still have calls."""
         self._opening = threading.RLock()  # A signal handler may call us from inside a call.
         self._closed = False
-        self._about_run = self.about()
+        self._describe = _About(self.span_attributes, None).describe
 
     def about(self, key: object = None) -> AbstractContextManager[None]:
         """Errors that leave this block name the Run, its attempt and step, and the key."""
         return _About(self.span_attributes, key)
 
     def check(self) -> None:
-        with self._about_run:
+        try:
             self.runtime.check()
             if self._closed:
                 raise errors.UsageError("this handle is closed; open a new one")
+        except errors.HivedMemoryError as error:
+            self._describe(error)
+            raise
 
     async def close(self) -> None:
         with self._opening:
@@ -179,8 +184,8 @@ class Connection:
                         raise
                     refusal = error
                 await send(least)
-            with self._about_run:
-                raise errors.LimitError(f"{refusal}; ask for less at a time", status=refusal.status)
+            capped = errors.LimitError(f"{refusal}; ask for less at a time", status=refusal.status)
+            raise self._describe(capped)
 
         return await self.retrying(attempt)
 
@@ -211,10 +216,8 @@ class Connection:
     async def call_once(
         self, rpc: Rpc[Request, Reply], request: Request, timeout: float | None = None
     ) -> Reply:
-        async with _Attempt(self, rpc) as (transport, token):
-            with self._span(rpc) as context:
-                headers = _headers(token, context)
-                return await transport.call(rpc, request, headers, timeout or self.timeout)
+        async with _Attempt(self, rpc) as (transport, headers):
+            return await transport.call(rpc, request, headers, timeout or self.timeout)
 
     async def stream_once(
         self,
@@ -223,24 +226,21 @@ class Connection:
         timeout: float | None = None,
         more: Headers = (),
     ) -> AsyncGenerator[Reply, None]:
-        async with _Attempt(self, rpc) as (transport, token):
-            with self._span(rpc) as context:
-                headers = _headers(token, context) + more
-                stream = transport.stream(rpc, request, headers, timeout or self.timeout)
-                try:
-                    async for reply in needs_threads(stream):
-                        yield reply
-                        self.runtime.check_process()
-                finally:
-                    if self.runtime.can_clean_up:
-                        await stream.aclose()
+        async with _Attempt(self, rpc) as (transport, headers):
+            stream = transport.stream(rpc, request, headers + more, timeout or self.timeout)
+            try:
+                async for reply in needs_threads(stream):
+                    yield reply
+                    self.runtime.check_process()
+            finally:
+                if self.runtime.can_clean_up:
+                    await stream.aclose()
 
     async def upload_once(
         self, rpc: Rpc[Request, Reply], requests: AsyncGenerator[Request, None], timeout: float
     ) -> Reply:
-        async with _Attempt(self, rpc) as (transport, token):
-            with self._span(rpc) as context:
-                return await transport.upload(rpc, requests, _headers(token, context), timeout)
+        async with _Attempt(self, rpc) as (transport, headers):
+            return await transport.upload(rpc, requests, headers, timeout)
 
     async def retrying(self, attempt: Callable[[], Awaitable[T]], *, repeatable: bool = True) -> T:
         """Make `attempt` until it succeeds. Unless it is repeatable, only while it never landed."""
@@ -269,7 +269,7 @@ class Connection:
                 raise first_failure.pop()
             return await attempt()
 
-        with self._about_run:
+        with self.about():
             try:
                 return await tenacity.AsyncRetrying(
                     retry=tenacity.retry_if_exception(is_worth_repeating),
@@ -292,11 +292,6 @@ class Connection:
         if error.status == "NOT_FOUND":  # mindD names the namespace, which all blocks may share.
             return errors.ConfigError(f"the {rpc.block} block's {error}", status=error.status)
         return error
-
-    def _span(self, rpc: Rpc[Any, Any]) -> AbstractContextManager[dict[str, str]]:
-        if telemetry.is_tracing():
-            return telemetry.rpc_span(rpc.path, self.span_attributes)
-        return _NO_SPAN
 
     def _join(self, call: object) -> _Line:
         """The current line, which stays open until the call leaves it."""
@@ -328,30 +323,43 @@ class Connection:
 class _Attempt:
     """What one attempt needs, and what its failure means for the next."""
 
+    _span: AbstractContextManager[dict[str, str]] | None = None
+
     def __init__(self, connection: Connection, rpc: Rpc[Any, Any]) -> None:
         self._connection = connection
         self._rpc = rpc
 
-    async def __aenter__(self) -> tuple[Transport, str]:
+    async def __aenter__(self) -> tuple[Transport, Headers]:
         connection = self._connection
-        with connection._about_run:
+        try:
             connection.runtime.check()  # First: after a fork, any lock may be held for good.
             self._token = await connection._credentials.token()
             self._line = connection._join(self)
-        return self._line.transport, self._token
+        except errors.HivedMemoryError as error:
+            connection._describe(error)
+            raise
+        headers: Headers = ((TOKEN_HEADER, self._token),)
+        if telemetry.is_tracing():
+            self._span = telemetry.rpc_span(self._rpc.path, connection.span_attributes)
+            headers += tuple(self._span.__enter__().items())
+        return self._line.transport, headers
 
-    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+    async def __aexit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         connection = self._connection
+        if self._span:
+            self._span.__exit__(kind, error, traceback)
         if connection.runtime.can_clean_up:
             has_timed_out = getattr(error, "status", None) == "DEADLINE_EXCEEDED"
             await connection._leave(self._line, self, has_timed_out=has_timed_out)
-        if isinstance(error, errors.TokenError | errors.ConfigError):
-            with connection._about_run:
+        if not isinstance(error, errors.HivedMemoryError):
+            return
+        with connection.about():
+            if isinstance(error, errors.TokenError | errors.ConfigError):
                 raise await connection._after_refusal(self._rpc, self._token, error) from None
         # One that names a Run already is another handle's, raised by an upload's callback.
-        if isinstance(error, errors.HivedMemoryError) and not error.run and is_from_fence(error):
+        if not error.run and is_from_fence(error):
             connection.fenced_by = copy(error)
-        connection._about_run.__exit__(None, error, None)
+        connection._describe(error)
 
 
 def _least(request: Request) -> Request:
@@ -360,10 +368,6 @@ def _least(request: Request) -> Request:
         if getattr(least, field, 0):
             setattr(least, field, 1)
     return least
-
-
-def _headers(token: str, trace_context: dict[str, str]) -> Headers:
-    return ((TOKEN_HEADER, token), *trace_context.items())
 
 
 def _count_retry(state: Any) -> None:

@@ -9,7 +9,6 @@ was never alone. A ticket expires, in case its owner dies, and the write's deadl
 import random
 import secrets
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
@@ -28,29 +27,13 @@ _GIVE_UP_SECONDS = 90  # Longer than any ticket.
 class Creation:
     """As `Swap`, for a key that must be absent. `tickets` is a prefix for this key alone."""
 
-    def __init__(
-        self,
-        client: KVClient,
-        key: str,
-        value: bytes,
-        metadata: Mapping[str, str],
-        *,
-        tickets: str,
-        ttl: timedelta | None = None,
-    ) -> None:
+    def __init__(self, client: KVClient, request: kv.PutRequest, tickets: str) -> None:
         self._client = client
         self._connection = client.connection
-        self._request = kv.PutRequest(
-            namespace=client.namespace,
-            key=key,
-            value=value,
-            metadata=metadata,
-            ttl=ttl,
-            if_version=0,
-        )
+        self._request = request
         self._tickets = tickets
         self._ticket = tickets + secrets.token_hex(8)
-        self._ticket_seconds = _TICKET_SECONDS + len(value) / _SLOWEST_WRITE
+        self._ticket_seconds = _TICKET_SECONDS + len(request.value) / _SLOWEST_WRITE
         self._has_ticket = False
         self._unanswered_until = 0.0
         """The deadline of the last write that got no answer, and so may have landed or yet land."""

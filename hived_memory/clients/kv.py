@@ -29,28 +29,39 @@ class KVClient(NamedTuple):
         half = len(keys) // 2
         return await self.multi_get(keys[:half]) + await self.multi_get(keys[half:])
 
+    def put_request(
+        self,
+        key: str,
+        value: bytes,
+        metadata: Mapping[str, str],
+        *,
+        ttl: timedelta | None = None,
+        if_version: int | None = None,
+    ) -> kv.PutRequest:
+        request = kv.PutRequest(
+            namespace=self.namespace, key=key, value=value, ttl=ttl, if_version=if_version
+        )
+        stamps = request.metadata
+        for name, text in metadata.items():  # Twice as quick as protobuf's own `update`.
+            stamps[name] = text
+        return request
+
     async def put(
         self, key: str, value: bytes, metadata: Mapping[str, str], *, ttl: timedelta | None = None
     ) -> int:
         """Write whatever is there, and return the new version."""
-        request = kv.PutRequest(
-            namespace=self.namespace, key=key, value=value, metadata=metadata, ttl=ttl
-        )
+        request = self.put_request(key, value, metadata, ttl=ttl)
         return (await self.connection.call(rpcs.KV_PUT, request)).version
 
     async def read_clock(self, key: str) -> float:
         """The server's time in seconds, which only the expiry of a fresh write gives away."""
-        request = kv.PutRequest(
-            namespace=self.namespace, key=key, value=b"1", ttl=timedelta(seconds=1)
-        )
+        request = self.put_request(key, b"1", {}, ttl=timedelta(seconds=1))
         reply = await self.connection.call(rpcs.KV_PUT, request)
         return reply.expires_at.ToMicroseconds() / 1e6 - 1
 
     async def create_once(self, key: str, value: bytes, metadata: Mapping[str, str]) -> None:
         """A create-only write that is never sent twice."""
-        request = kv.PutRequest(
-            namespace=self.namespace, key=key, value=value, metadata=metadata, if_version=0
-        )
+        request = self.put_request(key, value, metadata, if_version=0)
         await self.connection.call(rpcs.KV_PUT, request, repeatable=False)
 
     async def delete(self, key: str, *, if_version: int | None = None) -> bool:

@@ -1,7 +1,5 @@
 """Compare and swap on one kv key, through lost replies."""
 
-from collections.abc import Mapping
-from datetime import timedelta
 from typing import NamedTuple
 
 from hived_memory import rpcs
@@ -26,25 +24,9 @@ class Swap:
     metadata which, between them, no other writer would store.
     """
 
-    def __init__(
-        self,
-        client: KVClient,
-        key: str,
-        value: bytes,
-        metadata: Mapping[str, str],
-        *,
-        if_version: int,
-        ttl: timedelta | None = None,
-    ) -> None:
+    def __init__(self, client: KVClient, request: kv.PutRequest) -> None:
         self._connection = client.connection
-        self._request = kv.PutRequest(
-            namespace=client.namespace,
-            key=key,
-            value=value,
-            metadata=metadata,
-            ttl=ttl,
-            if_version=if_version,
-        )
+        self._request = request
         self.may_have_landed = False
         """False as long as every send was refused or never left."""
 

@@ -172,12 +172,12 @@ class AsyncKV:
     ) -> int | Mismatch:
         # To know our own write after a lost reply.
         metadata[mapping.WRITE_STAMP] = secrets.token_hex(8)
-        write: Swap | Creation
-        if version:
-            write = Swap(self._client, stored, data, metadata, if_version=version, ttl=ttl)
-        else:
-            tickets = self._scope.creation_tickets(stored)
-            write = Creation(self._client, stored, data, metadata, tickets=tickets, ttl=ttl)
+        request = self._client.put_request(stored, data, metadata, ttl=ttl, if_version=version)
+        write = (
+            Swap(self._client, request)
+            if version
+            else Creation(self._client, request, self._scope.creation_tickets(stored))
+        )
         outcome = await self._runtime.finish(write.run, stored)
         if isinstance(outcome, Mismatch) and outcome.may_have_landed:
             raise errors.UnavailableError(

@@ -164,7 +164,8 @@ def swap(store: Store, version: int, head: Head) -> Swap:
         stamps = {**stamps, **mapping.journal_name_stamp(name), mapping.TIME_STAMP: str(head.time)}
         if status:
             stamps[mapping.STATUS_STAMP] = " ".join(status)
-    return Swap(store.kv, store.keys.head, records.seal(head), stamps, if_version=version)
+    kv = store.site.kv
+    return Swap(kv, kv.put_request(store.keys.head, records.seal(head), stamps, if_version=version))
 
 
 def winner(found: Found, mismatch: Mismatch) -> Found | None:

@@ -45,19 +45,20 @@ class Lookout:
 
     def __init__(self, store: Store, writer: str) -> None:
         self._store = store
+        self._runtime = store.kv.connection.runtime
         self._writer = writer
         self._wrote_at = self._looked_at = time.monotonic()
         self._paused_until = 0.0
         self._heeded: object = None
 
     async def before_write(self) -> None:
-        now, runtime = time.monotonic(), self._store.kv.connection.runtime
+        now = time.monotonic()
         is_busy, self._wrote_at = now - self._wrote_at < _BUSY_IF_WRITES_WITHIN, now
         if now < self._paused_until:
-            await runtime.sleep(self._paused_until - now)
+            await self._runtime.sleep(self._paused_until - now)
         elif is_busy and now - self._looked_at > _LOOK_EVERY:
             self._looked_at = now
-            runtime.spawn(self._look, "hived-memory-lookout")
+            self._runtime.spawn(self._look, "hived-memory-lookout")
 
     async def _look(self) -> None:
         with suppress(HivedMemoryError, msgspec.DecodeError):  # There will be another look.

@@ -71,13 +71,15 @@ class _Snapshot(NamedTuple):
     """What it saves."""
 
 
-def _weight(items: tuple[Checkpoint, ...] | tuple[Batch, ...]) -> int:
-    sizes = [len(item.data) if type(item.data) is bytes else _BLOB_BYTES for item in items]
-    return sum(sizes) + _ITEM_BYTES * len(sizes)
+def _weight(items: tuple[Checkpoint | Batch, ...]) -> int:
+    weight = _ITEM_BYTES * len(items)
+    for item in items:
+        weight += len(item.data) if type(item.data) is bytes else _BLOB_BYTES
+    return weight
 
 
 def _outbox_bytes(head: Head) -> int:
-    return _weight(head.checkpoints) + _weight(head.batches)
+    return _weight(head.checkpoints + head.batches)
 
 
 class Shipper:
@@ -226,7 +228,9 @@ class Shipper:
 
     def _segment_due(self) -> tuple[Checkpoint, ...]:
         stored = self._segment_ends[-1]
-        waiting = tuple([each for each in self._head.checkpoints if each.step > stored])
+        waiting = self._head.checkpoints
+        if waiting and waiting[0].step <= stored:
+            waiting = tuple([each for each in waiting if each.step > stored])
         enough = _SEGMENT_BYTES * (1 if len(waiting) >= _SEGMENT_CHECKPOINTS else 3)
         return waiting if stored < self._flush_to or _weight(waiting) >= enough else ()
 

@@ -126,8 +126,10 @@ class Tenure:
     @property
     def pending_commit(self) -> Write | None:
         """The last state that is still on its way."""
-        commits = reversed([*self._commits])
-        return next((w for w in commits if w in self._queue and not w.is_over), None)
+        for write in reversed([*self._commits]):
+            if write in self._queue and not write.is_over:
+                return write
+        return None
 
     @property
     def step(self) -> int:
@@ -219,7 +221,8 @@ class Tenure:
             if self.end:
                 raise copy.copy(self.end)
             await self._lookout.before_write()
-            await self._gather()
+            if len(self._queue) < self._crowd:
+                await self._gather()
             self._flight = flight = await self._prepare()
         if self.found.head is not flight.head:
             outcome = await flight.swap.run()
@@ -232,7 +235,7 @@ class Tenure:
     async def _gather(self) -> None:
         """Far from the server, wait a moment for those whom the last head has just let go."""
         patience = min(self._round_trip / 8, _LONGEST_GATHERING)
-        if len(self._queue) < self._crowd and patience >= _SHORTEST_GATHERING:
+        if patience >= _SHORTEST_GATHERING:
             await self._arrived.until(lambda: len(self._queue) >= self._crowd, patience)
 
     async def _prepare(self) -> _Flight:

@@ -205,9 +205,10 @@ class NewRun:
             key, ttl = self._scope.prefix + record.key, left and timedelta(seconds=left)
             stamps = self._stamps(record.metadata)
             # Create-only, so that a copy that was overtaken cannot change the Run once it is live.
-            await Swap(
-                self._clients.kv, key, record.value, stamps, if_version=0, ttl=ttl or None
-            ).run()
+            put = self._clients.kv.put_request(
+                key, record.value, stamps, ttl=ttl or None, if_version=0
+            )
+            await Swap(self._clients.kv, put).run()
             self._tally.add("kv_keys")
 
     async def add_log_event(self, record: archive.LogEvent, old_uid: str, place: str) -> None:
