@@ -3,11 +3,7 @@
 import builtins
 import functools
 import inspect
-import time
-from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
-from hashlib import sha256
-from itertools import islice
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from langchain_core.runnables import RunnableConfig
@@ -24,28 +20,23 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from hived_memory import mapping
 from hived_memory.drone.bridge import bridge_to, open_journal
 from hived_memory.drone.memory import AsyncRunMemory, RunMemory
 from hived_memory.drone.scopes import AsyncSharedMemory, SharedMemory
 from hived_memory.errors import InvalidInputError
-from hived_memory.integrations.langgraph import callers, records
+from hived_memory.integrations.langgraph import callers
 from hived_memory.integrations.langgraph.declared import Declared
 from hived_memory.integrations.langgraph.draft import Draft
-from hived_memory.integrations.langgraph.format1 import Inheritance
 from hived_memory.integrations.langgraph.index import Index, config_of
 from hived_memory.integrations.langgraph.leaves import Leaves
 from hived_memory.integrations.langgraph.records import Leaf, Record, Saved
 from hived_memory.integrations.langgraph.thread import Thread, Turn
+from hived_memory.integrations.langgraph.threads import Threads
 
 P = ParamSpec("P")
 T = TypeVar("T")
 _Method: TypeAlias = Callable[Concatenate["HivedSaver", P], Coroutine[Any, Any, T]]
 _Opener: TypeAlias = Callable[[], CheckpointTuple]
-
-_LONGEST_ID = 900
-_THREADS_KEPT = 64
-_IDLE_SECONDS = 5.0
 
 
 def _twins(
@@ -77,15 +68,12 @@ class HivedSaver(BaseCheckpointSaver[Any]):
         transcript: bool = True,
     ) -> None:
         super().__init__(serde=serde or JsonPlusSerializer(allowed_msgpack_modules=None))
-        self._memory: AsyncRunMemory | AsyncSharedMemory
-        self._memory, self._runtime = bridge_to(memory)
-        own = open_journal(self._memory)
-        self._attempt, self._declared = own.writer.attempt, Declared(own.classes.listed)
-        self._inheritance = Inheritance(self._memory)
+        core: AsyncRunMemory | AsyncSharedMemory
+        core, self._runtime = bridge_to(memory)
+        self._own = open_journal(core)
+        self._declared = Declared(self._own.classes.listed)
         self._uses_serde = serde is not None
-        self._tells = transcript and type(self.serde) is JsonPlusSerializer
-        self._threads: dict[str, Thread] = {}
-        self._awake: OrderedDict[str, Thread] = OrderedDict()
+        self._threads = Threads(core, tells=transcript and type(self.serde) is JsonPlusSerializer)
 
     def __bool__(self) -> bool:
         """A graph asks this as it starts, which is our one chance to change its durability."""
@@ -139,42 +127,16 @@ class HivedSaver(BaseCheckpointSaver[Any]):
             self._declared.note(caller.graph)
         return caller
 
-    async def _thread(self, given: object) -> Thread:
-        self._runtime.check()
-        id = str(given)
-        if not (thread := self._threads.get(id)):
-            ending = sha256(id.encode()).hexdigest() if len(id) > _LONGEST_ID else ""
-            name = mapping.LANGGRAPH_JOURNALS + id[:_LONGEST_ID] + ending
-            new = Thread(id, open_journal(self._memory, name), self._inheritance, tells=self._tells)
-            thread = self._threads.setdefault(id, new)
-        if self._awake.pop(id, None) is None and len(self._awake) >= _THREADS_KEPT:
-            for oldest in [*islice(self._awake.values(), 2)]:
-                if time.monotonic() - oldest.used_at > _IDLE_SECONDS:
-                    self._awake.pop(oldest.id, None)
-                    await oldest.rest()
-        self._awake[id], thread.used_at = thread, time.monotonic()
-        return thread
-
     async def _locate(self, config: RunnableConfig) -> tuple[Thread, str, str | None, Turn | None]:
         given = config["configurable"]
-        thread, turn = await self._thread(given["thread_id"]), given.get(callers.TURN)
+        thread, turn = await self._threads.get(given["thread_id"]), given.get(callers.TURN)
         turn = turn if isinstance(turn, Turn) and turn.thread is thread else None
         return thread, given.get("checkpoint_ns") or "", given.get("checkpoint_id"), turn
 
-    async def _all_threads(self) -> builtins.list[Thread]:
-        ids = set(await self._inheritance.threads())
-        for name in await self._memory.journal_names(mapping.LANGGRAPH_JOURNALS):
-            id = name.removeprefix(mapping.LANGGRAPH_JOURNALS)
-            if len(id) > _LONGEST_ID:
-                reader = open_journal(self._memory, name).reader
-                id = Index(id, (await reader.load(None, records.open_volume)).state).title.thread
-            ids.add(id)
-        return [await self._thread(id) for id in ids]
-
     async def _resume(self) -> None:
         """Take the Run over now, and not only at the first write."""
-        open_journal(self._memory).context.check_granted_writing()
-        await self._attempt.confirm()
+        self._own.context.check_granted_writing()
+        await self._own.writer.attempt.confirm()
 
     async def _get_tuple(
         self, config: RunnableConfig, caller: callers.Caller | None
@@ -217,8 +179,10 @@ class HivedSaver(BaseCheckpointSaver[Any]):
             chosen = index.select(is_wanted, limit)
             return [(each.id, index.opener(leaves, each)) for each in chosen]
 
-        is_one = "thread_id" in given
-        threads = [await self._thread(given["thread_id"])] if is_one else await self._all_threads()
+        if "thread_id" in given:
+            threads = [await self._threads.get(given["thread_id"])]
+        else:
+            threads = await self._threads.all()
         found = [each for thread in threads for each in await thread.read(query)]
         return [load for _, load in sorted(found, key=lambda each: each[0], reverse=True)[:limit]]
 
@@ -272,9 +236,9 @@ class HivedSaver(BaseCheckpointSaver[Any]):
             index.need_all()
             return index, index.records()
 
-        source, stored = await (await self._thread(source_thread_id)).read(everything)
+        source, stored = await (await self._threads.get(source_thread_id)).read(everything)
         if stored:
-            target, leaves = await self._thread(target_thread_id), self._leaves
+            target, leaves = await self._threads.get(target_thread_id), self._leaves
             await target.write(leaves, lambda it: it.adopt(leaves, source, stored), None)
 
     async def _delete_thread(self, thread_id: str) -> None:
@@ -290,15 +254,15 @@ class HivedSaver(BaseCheckpointSaver[Any]):
         def has_any(index: Index) -> bool:
             return bool(index.select(functools.partial(is_doomed, index), None))
 
-        threads = [each for each in await self._all_threads() if await each.read(has_any)]
+        threads = [each for each in await self._threads.all() if await each.read(has_any)]
         for thread in threads:
             await thread.drop(self._leaves, is_doomed)
-        await self._leave_format_1(threads)
+        await self._threads.erase_from_format_1(self._leaves, threads)
 
     async def _prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         if strategy not in ("keep_latest", "delete"):
             raise InvalidInputError(f"strategy is 'keep_latest' or 'delete', not {strategy!r:.40}")
-        threads = [await self._thread(id) for id in _names(thread_ids, "thread_ids")]
+        threads = [await self._threads.get(id) for id in _names(thread_ids, "thread_ids")]
         for thread in threads:
             if strategy == "delete":
                 await thread.delete()
@@ -306,17 +270,7 @@ class HivedSaver(BaseCheckpointSaver[Any]):
                 await thread.drop(
                     self._leaves, lambda it, saved: saved.id != it.latest[saved.namespace]
                 )
-        await self._leave_format_1(threads)
-
-    async def _leave_format_1(self, doomed: builtins.list[Thread]) -> None:
-        """Its threads share one log, so to erase any of them, all of them have to move."""
-        inherited = await self._inheritance.threads()
-        if any(thread.id in inherited for thread in doomed):
-            for id in inherited:
-                await (await self._thread(id)).move_in(self._leaves)
-        elif inherited or not doomed:
-            return
-        await self._inheritance.erase()
+        await self._threads.erase_from_format_1(self._leaves, threads)
 
     resume, aresume = _twins(_resume)
     get_delta_channel_history, aget_delta_channel_history = _twins(_get_delta_channel_history)

@@ -6,8 +6,8 @@ its latest checkpoint holds, and its history is the journal's.
 """
 
 import copy
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
@@ -57,8 +57,8 @@ class Turn:
 
 def _exclusive(method: _Method[P, T]) -> _Method[P, T]:
     async def exclusive(self: "Thread", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        with self._explaining():
-            return await self._lock.holding(lambda: method(self, *args, **kwargs))
+        self._runtime.check()  # First: after a fork, the lock may be held for good.
+        return await self._explained(self._lock.holding(lambda: method(self, *args, **kwargs)))
 
     return exclusive
 
@@ -68,7 +68,6 @@ class Thread:
         self, id: str, journal: OpenJournal, inheritance: Inheritance, *, tells: bool
     ) -> None:
         self.id = id
-        self.used_at = 0.0
         self._journal = Appender(journal)
         self._inheritance = inheritance
         self._tells = tells
@@ -108,8 +107,7 @@ class Thread:
 
     async def write(self, leaves: Leaves, change: _Change, turn: Turn | None) -> None:
         if finish := await self._queue(leaves, change, turn):
-            with self._explaining():
-                await finish()
+            await self._explained(finish())
 
     @_exclusive
     async def _queue(self, leaves: Leaves, change: _Change, turn: Turn | None) -> _Wait | None:
@@ -175,11 +173,10 @@ class Thread:
     def has(self, namespace: str, id: str | None) -> bool:
         return bool((index := self._index) and (namespace, id) in index.checkpoints)
 
-    @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    async def _explained(self, work: Awaitable[T]) -> T:
         with self._journal.journal:
             try:
-                yield
+                return await work
             except (errors.ConflictError, NotResumedError):
                 raise errors.ConflictError(
                     f"somebody else has written to the thread {self.id!r:.80} during this call, "

@@ -11,8 +11,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
 from hived_memory import Run, RunMemory, local
-from hived_memory.integrations.langgraph import HivedSaver
-from hived_memory.integrations.langgraph import saver as saver_module
+from hived_memory.integrations.langgraph import HivedSaver, threads
 from tests.integrations.langgraph.graphs import (
     GOLDEN_VALUES,
     THREAD,
@@ -128,8 +127,8 @@ def test_history_leaves_the_latest_state_and_can_still_be_read_and_forked(tmp_pa
 
 
 def test_a_thread_that_was_put_to_rest_goes_on(next_saver, monkeypatch):
-    monkeypatch.setattr(saver_module, "_THREADS_KEPT", 1)
-    monkeypatch.setattr(saver_module, "_IDLE_SECONDS", 0)
+    monkeypatch.setattr(threads, "_THREADS_KEPT", 1)
+    monkeypatch.setattr(threads, "_IDLE_SECONDS", 0)
     saver = next_saver()
 
     def use_another(_):
