@@ -358,7 +358,7 @@ class _Attempt:
                 raise await connection._after_refusal(self._rpc, self._token, error) from None
         # One that names a Run already is another handle's, raised by an upload's callback.
         if not error.run and is_from_fence(error):
-            connection.fenced_by = copy(error)
+            connection.fenced_by = connection._describe(copy(error))
         connection._describe(error)
 
 

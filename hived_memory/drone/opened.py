@@ -40,9 +40,6 @@ class OpenJournal:
         if isinstance(error, errors.HivedMemoryError):
             run = self.writer.attempt.run
             error.about(run=run.uid, attempt=run.attempt, step=self.writer.step)
-            # Not from `error`, which a called function may have had from another Run's handle.
-            if isinstance(refusal := self.context.connection.fenced_by, errors.StaleAttemptError):
-                self.writer.attempt.refusal = refusal
 
     def check_blocks(self) -> None:
         self.context.namespace("kv")

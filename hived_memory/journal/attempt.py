@@ -30,16 +30,22 @@ class Attempt:
         self.own = own
         self.known_ref = known_ref
         """A checkpoint that the Run's own journal is known to have reached."""
-        self.refusal: errors.StaleAttemptError | None = None
+        self.loss: errors.StaleAttemptError | None = None
+        """How it lost a journal, unless it has resumed the Run's own since."""
         self._found: Found | None = None
 
     @property
     def is_confirmed(self) -> bool:
         return self._found is not None
 
+    @property
+    def refusal(self) -> errors.HivedMemoryError | None:
+        """Why it may write no more, if a head or the fence has said so."""
+        return self.loss or self.own.kv.connection.fenced_by
+
     def check_not_replaced(self) -> None:
-        if self.refusal:
-            raise copy.copy(self.refusal)
+        if refusal := self.refusal:
+            raise copy.copy(refusal)
 
     def claim(self, found: Found) -> Head:
         """Any journal's head with this attempt as its owner, if it may be."""
@@ -90,5 +96,5 @@ class Attempt:
                 f"{'a later resume()' if is_same else f'attempt {winner.attempt}'}; "
                 "this Cell should exit"
             )
-        self.refusal = refusal.about(run=run.uid, attempt=run.attempt)
+        self.loss = refusal.about(run=run.uid, attempt=run.attempt)
         return copy.copy(refusal)  # A traceback on the one that is kept would pin the states.

@@ -4,7 +4,6 @@ A key belongs to one step. A call never straddles two, or its late record would 
 step's call of that key: `commit` is refused while a call is open, and a call waits for a commit.
 """
 
-import copy
 import inspect
 import time
 import uuid
@@ -178,8 +177,7 @@ class Calls:
     ) -> None:
         if self._is_blocking and inspect.iscoroutinefunction(invocation.function):
             raise _cannot_await()
-        if refusal := self._writer.site.kv.connection.fenced_by:
-            raise copy.copy(refusal)
+        self._writer.attempt.check_not_replaced()
         if call.doubt is not None and (at_most_once or call.doubt == invocation.name):
             if call.record:
                 raise _unstorable(key, await self._record(key, call))

@@ -72,7 +72,7 @@ class Writer:
         async def take_over() -> tuple[Tenure, bytes, list[Row]]:
             found = await self._take_over(await self._find_or_create(), claim)
             if not self.site.name:
-                self.attempt.refusal = None
+                self.attempt.loss = None
             state = await history.latest_state(found)
             since = await Transcript(found, found.head.events_at_step).read()
             self._tenure = tenure = Tenure(
