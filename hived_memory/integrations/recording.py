@@ -35,8 +35,9 @@ from hived_memory.types import Event
 
 T = TypeVar("T")
 Body: TypeAlias = Callable[[], Awaitable[Any]]
-Preference: TypeAlias = Callable[[Callable[[str], bool]], str]
-"""Picks a session's turn, given a test of whether a turn's recording can be gone on with."""
+TurnTest: TypeAlias = Callable[[str], bool]
+Preference: TypeAlias = Callable[[TurnTest, TurnTest], str]
+"""Picks a session's turn, given whether a turn's recording is free, and whether it has a call."""
 
 _STATE = {"format": 1}
 _ENDED = "run.ended"
@@ -233,12 +234,14 @@ class Recorder:
                     await self.journal.commit(_STATE)
                     book.clear()
 
-            def can_go_on(id: str) -> bool:
-                return id in book.ends and book.is_free(id, place)
+            def is_free(turn: str) -> bool:
+                return book.is_free(prefix + turn, place)
 
             if prefer:
-                id = prefix + prefer(lambda turn: can_go_on(prefix + turn))
-            elif not can_go_on(id := book.last_named.get(name, "")):
+                id = prefix + prefer(is_free, lambda turn: prefix + turn in book.ends)
+            elif (id := book.last_named.get(name, "")) not in book.ends or not book.is_free(
+                id, place
+            ):
                 id = book.first_free(name, place)
             if id in book.begun:  # Only resume() lets a key be answered twice.
                 await self._resume()

@@ -4,15 +4,28 @@ import copy
 from functools import cache
 from typing import Any, TypeVar
 
-from agents import Agent, Handoff, Model, RunContextWrapper, Tool
+from agents import Agent, Handoff, RunContextWrapper, Tool
 
 from hived_memory.drone.memory import AsyncRunMemory, RunMemory
 from hived_memory.errors import InvalidInputError
-from hived_memory.integrations.openai_agents.runs import Run, current_run, record_replies
+from hived_memory.integrations.openai_agents.launch import Launch, note_launch
+from hived_memory.integrations.openai_agents.replies import Replay
+from hived_memory.integrations.openai_agents.runs import (
+    Run,
+    current_run,
+    find_run,
+    record_replies,
+    refuse,
+    waiting_launch,
+)
+from hived_memory.integrations.openai_agents.session import HivedSession
 from hived_memory.integrations.openai_agents.tools import recorded
 from hived_memory.integrations.recording import Recorder
 
 AnyAgent = TypeVar("AnyAgent", bound=Agent[Any])
+
+# The Runner reads one of these before it does anything else, and before it starts a task.
+_READ_AT_LAUNCH = frozenset({"tools", "output_type"})
 
 
 def durable(agent: AnyAgent, memory: RunMemory | AsyncRunMemory) -> AnyAgent:
@@ -27,28 +40,48 @@ class _Durable(Agent[Any]):
 
     recorder: Recorder
 
-    @property
-    def model(self) -> str | Model | None:
-        model: str | Model | None = vars(self)["model"]
-        if (run := current_run.get()) and run.agent is self:
-            run.was_asked_for_model = True
-            return run.stand_in() or model
-        return model
-
-    @model.setter
-    def model(self, model: str | Model | None) -> None:
-        vars(self)["model"] = model
+    def __getattribute__(self, name: str) -> Any:
+        if name in _READ_AT_LAUNCH:
+            note_launch(_Durable, _check)
+        if name == "model" and (run := current_run.get()) and run.agent is self:
+            return run.stand_in() or super().__getattribute__(name)
+        return super().__getattribute__(name)
 
     async def get_all_tools(self, run_context: RunContextWrapper[Any]) -> list[Tool]:
         """The Runner calls this before each request, and unlike a hook, in that request's task."""
-        current_run.set(run := await Run.of(self.recorder, self.name, run_context))
-        run.agent = self
+        if launch := waiting_launch(run_context):
+            await Run.begin(launch, run_context)
+        if run := find_run(run_context):
+            run.note_request(self)
+        elif run_context.turn_input:  # Without input, a RunState is being loaded.
+            refuse(
+                f"the run that reached {self.name!r:.80} is not recorded; "
+                "give the Runner a durable agent to start with"
+            )
         tools = [recorded(tool) for tool in await super().get_all_tools(run_context)]
-        run.needing_approval = {tool.name for tool in tools if getattr(tool, "needs_approval", 0)}
+        if run:
+            run.needing_approval = _needing_approval(tools)
         return tools
 
     def clone(self, **kwargs: Any) -> Agent[Any]:
         return _Copier(self.recorder).copy(super().clone(**kwargs))
+
+
+def _check(launch: Launch) -> None:
+    if not isinstance(launch.model, Replay | None):
+        refuse(
+            "RunConfig(model=...) would make a durable agent ask again for replies that are "
+            "recorded; set the model on the Agent instead"
+        )
+    if not isinstance(launch.session, HivedSession | None):
+        refuse(
+            f"with a {type(launch.session).__name__}, a durable agent could not tell a repeated "
+            "run from a new one, and would pay again after a kill; use HivedSession instead"
+        )
+
+
+def _needing_approval(tools: list[Any]) -> set[str]:
+    return {tool.name for tool in tools if getattr(tool, "needs_approval", False)}
 
 
 @cache
@@ -80,6 +113,11 @@ class _Copier:
 
         async def hand_off(context: RunContextWrapper[Any], arguments: str) -> Agent[Any]:
             agent: Agent[Any] = await target.on_invoke_handoff(context, arguments)
+            if not isinstance(agent, _Durable) and _needing_approval(agent.tools):
+                refuse(
+                    f"a saved RunState would go on with the original of {agent.name!r:.80}, whose "
+                    "approved tools are not recorded; write handoff(durable(agent, memory))"
+                )
             return self.copy(agent)
 
         made = copy.copy(target)

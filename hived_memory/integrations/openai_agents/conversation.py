@@ -24,21 +24,19 @@ _MOST_TAKEOVERS = 20
 
 class TurnNote(TypedDict):
     id: str
-    input_length: int
-    is_open: bool
+    request: str | None
+    is_input: bool
 
 
-@dataclass
+@dataclass(eq=False)
 class StoredTurn:
     """What one run of an agent added."""
 
     id: str
-    input: list[Item]
-    """Empty if the run went on from a RunState, and so from the turn before."""
+    request: str | None
+    """A fingerprint of its input. None if it went on from a RunState, or was a tool's."""
     items: list[Item] = field(default_factory=list)
-    """With the input."""
-    is_open: bool = True
-    """Whether its run is known to have had more to add."""
+    is_unanswered: bool = False
 
 
 class Conversation:
@@ -60,9 +58,10 @@ class Conversation:
         """In a Run's own scope, whoever else writes has replaced this attempt."""
         return self._is_writer and self._is_private
 
-    def without(self, turns: set[str]) -> list[Item]:
-        owned = zip(self.items, self.owners, strict=False)
-        return [item for item, owner in owned if not (owner and owner.id in turns)]
+    def before(self, turn: str) -> list[Item]:
+        """The history that this turn began with."""
+        stored = self.turns.get(turn)
+        return self.items[: self.owners.index(stored)] if stored and stored.items else self.items
 
     async def refresh(self) -> None:
         """Reading takes nothing over."""
@@ -139,10 +138,9 @@ class Conversation:
         elif event.type == _ADDED:
             items, note, turn = event.payload["items"], event.payload["turn"], None
             if note:
-                id = note["id"]
-                turn = self.turns.setdefault(id, StoredTurn(id, items[: note["input_length"]]))
+                turn = self.turns.setdefault(note["id"], StoredTurn(note["id"], note["request"]))
                 turn.items += items
-                turn.is_open = note["is_open"]
+                turn.is_unanswered = note["is_input"]
             self.items += items
             self.owners += [turn] * len(items)
         else:

@@ -6,7 +6,7 @@ a hook, before any tool starts. Only a recorded reply comes from a stand-in for 
 
 from contextvars import ContextVar
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
 from agents import (
@@ -17,35 +17,34 @@ from agents import (
     ModelResponse,
     RunConfig,
     RunContextWrapper,
-    TResponseInputItem,
     Usage,
 )
 
 from hived_memory.errors import DataLossError, UsageError
 from hived_memory.integrations.fingerprint import fingerprint
 from hived_memory.integrations.openai_agents import replies
-from hived_memory.integrations.openai_agents.turns import Turn, turn_of
+from hived_memory.integrations.openai_agents.launch import Launch, latest_launch
+from hived_memory.integrations.openai_agents.turns import Turn, Turns
 from hived_memory.integrations.openai_agents.watch import Watch
 from hived_memory.integrations.recording import Recorder, Recording
 
 
 class Run:
-    def __init__(self, recording: Recording, usage: Usage, turn: Turn | None = None) -> None:
+    def __init__(self, recording: Recording, usage: Usage, watch: Watch | None = None) -> None:
         self.recording = recording
         self.usage = usage
         """All the contexts of one run share this object, so it identifies the run."""
-        self.turn = turn
-        """None for an agent that is used as a tool."""
+        self.watch = watch
+        """None for an agent that is used as a tool, whose run ends with that call."""
+        self.turn = Turn(recording.uuid)
         self.agent: Agent[Any] | None = None
         """The durable agent whose request is next."""
-        self.was_asked_for_model = False
-        """The SDK does not ask the agent if its RunConfig names a model."""
         self.spent = Usage()
         """What this run alone has used. A replay of it as a tool adds that to its caller's."""
         self.config: RunConfig | None = None
         """An agent that is used as a tool has its model swapped through this."""
+        self.refusal: UsageError | None = None
         self.needing_approval: set[str] = set()
-        self.live_model: str | Model | None = None
         self._approved: list[str] = []
         self._undecided: set[str] = set()
         """The last reply's calls that may have to wait for an approval."""
@@ -53,41 +52,47 @@ class Run:
         self._was_replayed = False
 
     @classmethod
-    async def of(cls, recorder: Recorder, agent: str, context: RunContextWrapper[Any]) -> "Run":
-        """The run whose next request is being prepared, which begins with its first."""
-        if (inner := run_of(context)) and not inner.turn:
-            return inner
-        if (run := _runs.get(context)) and run.turn and run.turn.watch:
-            if run._replies:
-                run.turn.watch.note_later_request()
-                run.recording.note_deps()
-            return run
-        turn, usage = turn_of(context), context.usage
-        turn.watch = watch = Watch(context)
-        if turn.turns:
-            choose = partial(turn.choose, context.turn_input)
-            recording = await recorder.begin(agent, "", None, watch.has_stopped, choose)
-        else:
-            # A RunState's usage tells how far it had got. Its input starts with a session's
-            # history, which is longer in each attempt.
-            asked = context.turn_input[-1:] if usage.requests else context.turn_input
-            request = fingerprint(asked, usage.requests, usage.total_tokens)
-            recording = await recorder.begin(agent, request, context.context, watch.has_stopped)
-            turn.id = recording.uuid
-        turn.recording = recording
-        run = cls(recording, usage, turn)
-        if context.turn_input or not usage.requests:  # Else a RunState is only being loaded.
-            _runs[context] = run
+    async def begin(
+        cls, launch: Launch, context: RunContextWrapper[Any], turns: Turns | None = None
+    ) -> "Run":
+        """With `turns`, the run is known by its turn in that session."""
+        launch.has_begun = True
+        recorder: Recorder = launch.agent.recorder
+        usage, watch, request = context.usage, Watch(context), launch.request
+        if launch.is_resumed:
+            # A RunState's usage tells how far it had got, and its input ends with the prompt.
+            progress = context.turn_input[-1:], usage.requests, usage.total_tokens
+            request = fingerprint(request, progress)
+        turn = Turn(request=request, is_at_input=bool(launch.input))
+        choose = partial(turns.choose, turn) if turns else None
+        recording = await recorder.begin(
+            launch.agent.name, request, context.context, watch.has_stopped, choose
+        )
+        _runs[context] = run = cls(recording, usage, watch)
+        if turns:
+            run.turn = turn
+            watch.note_session_read()
         return run
+
+    def note_request(self, agent: Agent[Any]) -> None:
+        current_run.set(self)
+        self.agent = agent
+        if self.watch and self._replies:
+            self.watch.note_later_request()
+            self.recording.note_deps()
+        elif self.watch:
+            self.watch.note_first_request()
+
+    def note_failure(self) -> None:
+        """A write to its session failed, which ends the run even after the agent's last reply."""
+        if self.watch:
+            self.watch.note_failure()
+            self.recording.reopen()
 
     @property
     def is_before_first_reply(self) -> bool:
         """A tool that runs now was approved in a saved RunState, which this run goes on from."""
         return not self._replies
-
-    def steer(self, config: RunConfig) -> None:
-        self.config, self.live_model = config, config.model
-        config.model = self.stand_in() or self.live_model
 
     def stand_in(self) -> Model | None:
         """A model that gives the next reply, if that was recorded."""
@@ -109,7 +114,7 @@ class Run:
         self._was_replayed = False
         self._replies += 1
         if self.config:
-            self.config.model = self.stand_in() or self.live_model
+            self.config.model = self.stand_in()
         calls = (item for item in reply.output if item.type == "function_call")
         self._undecided = {call.call_id for call in calls if call.name in self.needing_approval}
         await self.pause_if_undecided()
@@ -119,11 +124,6 @@ class Run:
         self._undecided.update(call_ids)
         if self._undecided:
             await self.recording.recorder.pause(self.recording)
-
-    async def end(self) -> None:
-        if self.turn:
-            self.turn.has_ended = True
-            await self.recording.recorder.end(self.recording, is_finished=True)
 
     @property
     def _reply_key(self) -> str:
@@ -155,6 +155,28 @@ def run_of(context: RunContextWrapper[Any]) -> Run | None:
     return run if run and run.usage is context.usage else None
 
 
+def find_run(context: RunContextWrapper[Any]) -> Run | None:
+    """Given the Runner's own context, this works before the run is current."""
+    inner = run_of(context)
+    return inner if inner and not inner.watch else _runs.get(context)
+
+
+def waiting_launch(context: RunContextWrapper[Any]) -> Launch | None:
+    """The launch that led here, until its run has begun. A tool's has, with that call."""
+    launch, run = latest_launch.get(), run_of(context)
+    if launch and run and not run.watch:
+        launch.has_begun = True
+    return launch if launch and not launch.has_begun else None
+
+
+def refuse(problem: str) -> NoReturn:
+    """An agent's tool would only tell the model of the error, so it is kept to be raised again."""
+    error = UsageError(problem)
+    if run := current_run.get():
+        run.refusal = error
+    raise error
+
+
 class RecordingHooks(AgentHooks[Any]):
     """Around an agent's own hooks. Outside a durable run they only pass everything on."""
 
@@ -174,23 +196,7 @@ class RecordingHooks(AgentHooks[Any]):
     async def on_end(self, context: AgentHookContext[Any], agent: Agent[Any], output: Any) -> None:
         await self._hooks.on_end(context, agent, output)
         if run := run_of(context):
-            await run.end()
-
-    async def on_llm_start(
-        self,
-        context: RunContextWrapper[Any],
-        agent: Agent[Any],
-        system_prompt: str | None,
-        input_items: list[TResponseInputItem],
-    ) -> None:
-        if (run := run_of(context)) and run.turn:
-            if not run.was_asked_for_model:
-                raise UsageError(
-                    "RunConfig(model=...) would make a durable agent ask again for replies that "
-                    "are recorded; set the model on the Agent instead"
-                )
-            run.turn.restore_history(context.turn_input, input_items)
-        await self._hooks.on_llm_start(context, agent, system_prompt, input_items)
+            await run.recording.recorder.end(run.recording, is_finished=True)
 
 
 def record_replies(agent: Agent[Any]) -> None:

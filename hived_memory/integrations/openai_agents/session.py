@@ -10,11 +10,13 @@ from hived_memory import mapping
 from hived_memory.drone.bridge import bridge_to
 from hived_memory.drone.memory import AsyncRunMemory, RunMemory
 from hived_memory.drone.scopes import AsyncBlocks, AsyncSharedMemory, SharedMemory
-from hived_memory.integrations.openai_agents.conversation import Conversation, as_stored
-from hived_memory.integrations.openai_agents.runs import run_of
-from hived_memory.integrations.openai_agents.turns import Turns, is_starting, turn_of
+from hived_memory.integrations.openai_agents.conversation import Conversation, Item, as_stored
+from hived_memory.integrations.openai_agents.runs import Run, find_run, waiting_launch
+from hived_memory.integrations.openai_agents.turns import Turn, Turns
 
 _opened = WeakKeyDictionary[AsyncBlocks, dict[str, Turns]]()
+_plain_turns = WeakKeyDictionary[RunContextWrapper[Any], Turn]()
+"""Those of agents that are not durable."""
 
 
 class HivedSession:
@@ -41,53 +43,39 @@ class HivedSession:
         self, limit: int | None = None, *, wrapper: RunContextWrapper[Any] | None = None
     ) -> list[TResponseInputItem]:
         """The items, oldest first; only the last `limit` if that is set."""
-        conversation = self._conversation
-        if not conversation.is_surely_current:
-            await self._runtime.wait_for(conversation.refresh)
-        items, turn = conversation.items, None
-        if wrapper and (inner := _inner_turn(wrapper)):
-            items = conversation.without({inner})
-        elif wrapper and is_starting(wrapper):
-            turn = turn_of(wrapper)
-            turn.turns, turn.left_out = self._turns, self._turns.cut_short()
-            if turn.left_out:
-                items = conversation.without({each.id for each in turn.left_out})
+        await self._catch_up()
+        items = await self._history_for(wrapper) if wrapper else self._conversation.items
         if limit is None and self.session_settings:
             limit = self.session_settings.limit
         if limit is not None and limit >= 0:
             items = items[max(len(items) - limit, 0) :]
-        if turn:
-            turn.history_length = len(items)
         copies: list[TResponseInputItem] = msgspec.to_builtins(items, builtin_types=[bytes])
         return copies
 
     async def add_items(
         self, items: list[TResponseInputItem], *, wrapper: RunContextWrapper[Any] | None = None
     ) -> None:
-        conversation = self._conversation
         if not items:
             return
-        if not wrapper:
-            stored = as_stored(items)
-            await self._runtime.wait_for(lambda: conversation.add(stored))
-            return
-        if not (turn := turn_of(wrapper)).turns and not conversation.is_surely_current:
-            await self._runtime.wait_for(conversation.refresh)
-        turn.unstored += as_stored(items)
-        if turn.turns and turn.input is None:
-            turn.input = list(turn.unstored)
-            turn.take_unanswered()
-            if turn.must_wait():
-                return
-        await self._store(wrapper)
+        new, note = as_stored(items), None
+        try:
+            if wrapper:
+                if not (turn := _turn_of(wrapper)).has_history:
+                    await self._catch_up()
+                new, note = self._turns.take_new(turn, new)
+            if new:
+                await self._runtime.wait_for(lambda: self._conversation.add(new, note))
+        except BaseException:
+            if wrapper and (run := find_run(wrapper)):
+                run.note_failure()
+            raise
 
     async def pop_item(
         self, *, wrapper: RunContextWrapper[Any] | None = None
     ) -> TResponseInputItem | None:
         """Remove the last item, and return it."""
-        if wrapper:
-            await self._store(wrapper)
-            turn_of(wrapper).position = max(turn_of(wrapper).position - 1, 0)
+        if wrapper and (turn := _turn_of(wrapper)).position:
+            turn.position -= 1
         item: TResponseInputItem | None = await self._runtime.wait_for(self._conversation.pop)
         return item
 
@@ -95,21 +83,25 @@ class HivedSession:
         """Erase every item."""
         await self._runtime.wait_for(self._conversation.clear)
 
-    async def _store(self, wrapper: RunContextWrapper[Any]) -> None:
-        conversation, turn = self._conversation, turn_of(wrapper)
-        turn.id = _inner_turn(wrapper) or turn.id
-        note = turn.note()
-        new = turn.take_new(conversation)
-        self._turns.latest = turn.id, turn.watch
-        try:
-            if new:
-                await self._runtime.wait_for(lambda: conversation.add(new, note))
-        except BaseException:
-            turn.note_failure()
-            raise
+    async def _catch_up(self) -> None:
+        if not self._conversation.is_surely_current:
+            await self._runtime.wait_for(self._conversation.refresh)
+
+    async def _history_for(self, context: RunContextWrapper[Any]) -> list[Item]:
+        """A run's first read decides its turn, so that a repeat sees the history it saw before."""
+        launch = waiting_launch(context)
+        if launch and launch.session is self and not launch.is_resumed:
+            await Run.begin(launch, context, self._turns)
+        turn = _turn_of(context)
+        if turn.has_history:
+            return self._conversation.items
+        turn.has_history = True
+        if not (find_run(context) or context.usage.requests):  # A RunState has made requests.
+            self._turns.guess(turn)
+        return self._conversation.before(turn.id)
 
 
-def _inner_turn(context: RunContextWrapper[Any]) -> str | None:
-    """For an agent used as a tool, the id of its turn. Each try at that tool call has the same."""
-    run = run_of(context)
-    return run.recording.uuid if run and not run.turn else None
+def _turn_of(context: RunContextWrapper[Any]) -> Turn:
+    if run := find_run(context):
+        return run.turn
+    return _plain_turns.get(context) or _plain_turns.setdefault(context, Turn())

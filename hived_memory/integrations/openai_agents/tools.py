@@ -27,7 +27,13 @@ from agents.tool_context import ToolContext
 from hived_memory.errors import UsageError
 from hived_memory.integrations.fingerprint import fingerprint
 from hived_memory.integrations.openai_agents import replies, results
-from hived_memory.integrations.openai_agents.runs import Run, current_run, record_replies, run_of
+from hived_memory.integrations.openai_agents.runs import (
+    Run,
+    current_run,
+    record_replies,
+    refuse,
+    run_of,
+)
 
 
 def recorded(tool: Tool) -> Tool:
@@ -137,13 +143,15 @@ class _AgentInvoker(_Wrapper):
 
         async def act() -> dict[str, Any]:
             outer_config = context.run_config
-            context.run_config = _config_for(inner, run, outer_config)
+            context.run_config = _config_for(inner, outer_config)
             token = current_run.set(inner)
             try:
                 outputs.append(await self._wrapped(context, arguments))
             finally:
                 current_run.reset(token)
                 context.run_config = outer_config
+            if inner.refusal:
+                raise inner.refusal
             if outputs[0] is None:
                 raise _Interrupted
             return results.as_data(outputs[0]) | {"usage": replies.usage_as_data(inner.spent)}
@@ -164,14 +172,17 @@ class _AgentInvoker(_Wrapper):
         return self._output_from(data, context)
 
 
-def _config_for(inner: Run, outer: Run, outer_config: RunConfig | None) -> RunConfig:
+def _config_for(inner: Run, outer_config: RunConfig | None) -> RunConfig:
     """The tool hides its agent, but runs it with this config, whose filter is shown the agent."""
     config = copy.copy(outer_config) if outer_config else RunConfig()
-    if outer.config is outer_config:
-        config.model = outer.live_model
     own_filter = config.call_model_input_filter
 
     async def adopt(data: CallModelData[Any]) -> ModelInputData:
+        if data.agent.mcp_servers and data.agent is not inner.agent:
+            refuse(
+                f"the MCP tools of {data.agent.name!r:.80} would run again after a kill; "
+                "write durable(agent, memory).as_tool(...)"
+            )
         record_replies(data.agent)
         for tool in filter(_can_record, data.agent.tools):
             _record(tool)
@@ -181,7 +192,7 @@ def _config_for(inner: Run, outer: Run, outer_config: RunConfig | None) -> RunCo
         return filtered
 
     config.call_model_input_filter = adopt
-    inner.steer(config)
+    config.model, inner.config = inner.stand_in(), config
     return config
 
 

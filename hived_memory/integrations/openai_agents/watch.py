@@ -13,16 +13,21 @@ _latest = ContextVar["Watch | None"]("hived_memory_watch", default=None)
 
 
 class Watch:
-    """Follows the tasks of one run. The Runner makes its first request in a task of its own, and
-    later ones in its caller's task.
+    """Follows the tasks of one run. The Runner makes its first request in a task of its own. It
+    reads the session, and makes later requests, in its caller's task.
 
-    It holds only weak references, since a session keeps its last watch for as long as it lives.
+    It holds only weak references, since it is kept until another run begins.
     """
 
     def __init__(self, context: RunContextWrapper[Any]) -> None:
         self._context = weakref.ref(context)
         self._caller: weakref.ref[asyncio.Task[Any]] | None = None
         self._has_failed = False
+
+    def note_session_read(self) -> None:
+        self._caller = weakref.ref(_current_task())
+
+    def note_first_request(self) -> None:
         _current_task().add_done_callback(self._note_end)
 
     def note_later_request(self) -> None:
@@ -39,7 +44,9 @@ class Watch:
         if self._caller is None:
             return False
         caller = self._caller()
-        return not caller or caller.done() or (_latest.get() is self and not is_inside_call())
+        if not caller or caller.done() or caller is _current_task():
+            return True
+        return _latest.get() is self and not is_inside_call()
 
     def _note_end(self, task: asyncio.Task[Any]) -> None:
         if task.cancelled() or task.exception():

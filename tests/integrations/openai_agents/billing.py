@@ -28,12 +28,30 @@ def model(respond):
     """`respond` takes the tool results since the last question, and the whole input."""
 
     def step(request):
-        last = max(n for n, item in enumerate(request.input) if item.get("role") == "user")
+        asked = [n for n, item in enumerate(request.input) if item.get("role") == "user"]
+        last = max(asked, default=0)
         outputs = [item["output"] for item in request.input[last:] if "output" in item]
         reply = respond(outputs, request.input)
         return [assistant_message(reply)] if isinstance(reply, str) else reply
 
     return ScriptedModel([ModelStep.respond(step)] * 12)
+
+
+def using(tool, **arguments):
+    """An agent that calls the tool, and answers with its result."""
+    respond = model(lambda outputs, _: outputs[0] if outputs else [call(tool.name, **arguments)])
+    return Agent(f"user of {tool.name}", model=respond, tools=[tool])
+
+
+async def streamed(agent, input, **options):
+    result = Runner.run_streamed(agent, input, **options)
+    events = [event async for event in result.stream_events()]
+    result.text = "".join(
+        event.data.delta
+        for event in events
+        if event.type == "raw_response_event" and event.data.type == "response.output_text.delta"
+    )
+    return result
 
 
 def agents(note):

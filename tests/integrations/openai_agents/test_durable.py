@@ -30,7 +30,7 @@ from hived_memory import UnavailableError, UsageError
 from hived_memory.drone.history import AsyncTranscript
 from hived_memory.integrations.openai_agents import HivedSession, durable
 from tests.integrations.attempts import Attempts, commit, done
-from tests.integrations.openai_agents.billing import CALLS, agents, call, model
+from tests.integrations.openai_agents.billing import CALLS, agents, call, model, streamed, using
 
 pytestmark = pytest.mark.anyio
 
@@ -49,17 +49,6 @@ def counter():
         return ask
 
     return make
-
-
-async def streamed(agent, input, **options):
-    result = Runner.run_streamed(agent, input, **options)
-    events = [event async for event in result.stream_events()]
-    result.text = "".join(
-        event.data.delta
-        for event in events
-        if event.type == "raw_response_event" and event.data.type == "response.output_text.delta"
-    )
-    return result
 
 
 def failing_once(notes, failing):
@@ -248,12 +237,6 @@ async def test_an_approved_tool_runs_once(attempt, run, is_nested):
         payments.append(1)
         return "paid"
 
-    def using(tool, **arguments):
-        respond = model(
-            lambda outputs, _: outputs[0] if outputs else [call(tool.name, **arguments)]
-        )
-        return Agent(f"user of {tool.name}", model=respond, tools=[tool])
-
     for is_saved in (False, True):
         async with attempt() as memory:
             agent = using(using(pay).as_tool("clerk", ""), input="Pay") if is_nested else using(pay)
@@ -377,11 +360,3 @@ async def test_names_hooks_and_handoff_objects_work_as_without_it(attempt):
             await Runner.run(durable(first, memory), "Go", run_config=config)
     assert (asked, ended) == (["first", "second"], ["done", "done"])
     assert (type(first), first.hooks) == (Agent, None)
-
-
-@pytest.mark.parametrize("run", [Runner.run, streamed])
-async def test_a_model_in_the_run_config_is_refused_before_it_is_asked(attempt, run):
-    async with attempt() as memory:
-        config = RunConfig(model=ScriptedModel())
-        with pytest.raises(UsageError, match="set the model on the Agent"):
-            await run(durable(Agent("a"), memory), "Pay", run_config=config)

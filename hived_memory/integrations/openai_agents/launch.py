@@ -1,0 +1,66 @@
+"""What the Runner was asked to do.
+
+The SDK shows an agent neither the session of its run nor the conversation that the provider keeps,
+and has no public hook around a run. Yet both decide which run a later attempt may replay. So when
+the Runner first looks at a durable agent, the Runner's own arguments are read from the stack.
+"""
+
+import inspect
+import traceback
+from collections.abc import Callable
+from contextvars import ContextVar
+from types import FrameType
+from typing import Any
+
+from agents import Agent, ItemHelpers, Runner, RunState
+
+from hived_memory.integrations.fingerprint import fingerprint
+
+_ENTRY_POINTS = frozenset({"Runner.run", "Runner.run_sync", "Runner.run_streamed"})
+
+
+class Launch:
+    def __init__(self, frames: list[FrameType]) -> None:
+        self.frames = frames
+        """Its call of the Runner, and then those that enclose it."""
+        arguments = frames[0].f_locals
+        self.agent: Any = arguments["starting_agent"]
+        self.input = input = arguments["input"]
+        self.session = arguments["session"]
+        config = arguments["run_config"] or {}
+        self.model = config.get("model") if isinstance(config, dict) else config.model
+        self.is_resumed = isinstance(input, RunState)
+        asked: list[Any]
+        if self.is_resumed:
+            asked = [[each.call_id for each in input.get_interruptions()], input.pending_input]
+        else:
+            asked = ItemHelpers.input_to_new_input_list(input)
+        ids = arguments["conversation_id"], arguments["previous_response_id"]
+        self.request = request_for(asked, *ids)
+        self.has_begun = False
+
+
+def request_for(
+    input: list[Any], conversation_id: str | None = None, previous_response_id: str | None = None
+) -> str:
+    return fingerprint(input, conversation_id, previous_response_id)
+
+
+latest_launch = ContextVar[Launch | None]("hived_memory_launch", default=None)
+
+
+def note_launch(kind: type[Agent[Any]], check: Callable[[Launch], None]) -> None:
+    """If the Runner is starting a run with this kind of agent, check that and keep it."""
+    stack = traceback.walk_stack(inspect.currentframe())
+    frames = [frame for frame, _ in stack if _is_entry(frame)]
+    latest = latest_launch.get()
+    is_new = frames and not (latest and frames[0] in latest.frames)
+    if is_new and isinstance(frames[0].f_locals["starting_agent"], kind):
+        check(launch := Launch(frames))
+        latest_launch.set(launch)
+
+
+def _is_entry(frame: FrameType) -> bool:
+    """By name, since a tracing library may have wrapped the Runner's methods."""
+    is_named = frame.f_code.co_qualname in _ENTRY_POINTS
+    return is_named and frame.f_globals["__name__"] == Runner.__module__
