@@ -26,7 +26,7 @@ WRITES = 20
 _WITHOUT_FENCE = """
 from hived_memory.cli import main
 from hived_memory.server import fence
-fence.Gate = lambda backend, *_: backend
+fence.Gate.__call__ = lambda gate, call, request: gate._backend(call, request)
 main()
 """
 _COPY_FIRST_EVENT = """

@@ -14,7 +14,7 @@ from hived_memory.grant import read_claims
 from hived_memory.server.auth import Authenticator
 from hived_memory.server.call import Clock, Layer
 from hived_memory.server.confinement import confine
-from hived_memory.server.fence import LOCAL_TRUST
+from hived_memory.server.fence import LOCAL_TRUST, Gate
 from hived_memory.server.news import News
 from hived_memory.server.stub.backend import PLAIN_STORES, StubBackend
 from hived_memory.server.stub.database import Database, unusable
@@ -29,7 +29,7 @@ class Engine:
         self.file = _identity(path)
         self.users: WeakSet[User] = WeakSet()
         self.news = News(_AnyNamespace(self.db, clock))
-        chain = confine(self.news, mapping.DEFAULT_NAMESPACE, LOCAL_TRUST)
+        chain = confine(Gate(self.news, mapping.DEFAULT_NAMESPACE, LOCAL_TRUST, clock))
         chain = Authenticator(_Unverified(), clock=clock).layer(chain)
         self.handle = intercept(chain) if intercept else chain
 

@@ -35,19 +35,15 @@ class Authenticator:
 
     def layer(self, handler: Handler) -> Handler:
         def authenticate(call: Call, request: Any) -> Any:
-            call.capability = self.capability(call.headers)
+            if (header := call.headers.get(rpcs.TOKEN_HEADER)) is None:
+                raise StatusError("UNAUTHENTICATED", f"missing {rpcs.TOKEN_HEADER} header")
+            capability = self._verified(header)
+            if self._clock() >= capability.expires_at:
+                raise self._refusal(_token_in(header), _EXPIRED)
+            call.capability = capability
             return handler(call, request)
 
         return authenticate
-
-    def capability(self, headers: Mapping[str, str]) -> Capability:
-        header = headers.get(rpcs.TOKEN_HEADER)
-        if header is None:
-            raise StatusError("UNAUTHENTICATED", f"missing {rpcs.TOKEN_HEADER} header")
-        capability = self._verified(header)
-        if self._clock() >= capability.expires_at:
-            raise self._refusal(_token_in(header), _EXPIRED)
-        return capability
 
     def _verify(self, header: str) -> Capability:
         token = _token_in(header)

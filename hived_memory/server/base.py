@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any, Self, TextIO
 from hived_memory.errors import ConfigError, UsageError
 from hived_memory.server import fence
 from hived_memory.server.auth import Authenticator
-from hived_memory.server.call import Call, Clock, Handler, Layer, StatusError
+from hived_memory.server.call import Call, Clock, Handler, Layer
 from hived_memory.server.config import Config, split_address
 from hived_memory.server.confinement import confine
-from hived_memory.server.expiry import Expiry
 from hived_memory.server.listeners.common import bind
 from hived_memory.server.listeners.grpc import GrpcListener, tls_context
 from hived_memory.server.log import INFO, WARN, Log
@@ -21,7 +20,8 @@ from hived_memory.server.news import News
 from hived_memory.server.observe import Observer
 from hived_memory.server.place import Place
 from hived_memory.server.policy import Policy
-from hived_memory.server.shares import Shares
+from hived_memory.server.shares import in_turn
+from hived_memory.server.shares.limits import Limits
 from hived_memory.tokens import Verifier
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 class Server(ABC):
-    """listener > shares > intercept > telemetry > auth > policy > confinement > news > backend"""
+    """listener > telemetry > auth > shares > policy > confinement > fence > news > backend"""
 
     endpoint: str
     """host:port of the gRPC listener, once started."""
@@ -47,24 +47,27 @@ class Server(ABC):
         self.config = config
         self.place = Place()
         self._clock = clock
-        self._intercept = intercept
+        self._intercept: Layer = intercept or (lambda handler: handler)
         self._log_stream = log
         self._running: ExitStack | None = None
+        self._drain: Callable[[], None] = lambda: None
 
     @abstractmethod
     def _open_backend(self, running: ExitStack) -> Handler:
         """The end of the chain. What it puts on `running` is closed after the last call."""
 
     def _confined(self, backend: Handler, running: ExitStack) -> Handler:
-        expiry, news = Expiry(self._clock), News(backend)
-        running.callback(expiry.close)
+        news = News(backend)
         running.callback(news.close)
-        self._on_drain += expiry.drain, news.close
-        return expiry.layer(confine(news, self.config.fence_home, self.fence_trust))
+        gate = fence.Gate(news, self.config.fence_home, self.fence_trust, self._clock)
+        self._drain = gate.drain
+        return confine(gate)
 
-    def _judges(self) -> tuple[Authenticator, Policy]:
+    def _judged(self, backend: Handler) -> Handler:
+        """The part of the chain that a reload replaces. It takes `read` in place of a request."""
         authenticator = Authenticator(Verifier(self.config.auth.paseto.keys), clock=self._clock)
-        return authenticator, Policy(self.config.policy, clock=self._clock)
+        chain = self._intercept(Policy(self.config.policy, clock=self._clock).layer(backend))
+        return authenticator.layer(in_turn(self._limits, chain))
 
     def _check(self, config: Config) -> None:
         if not config.auth.paseto.keys:
@@ -83,15 +86,13 @@ class Server(ABC):
         """Serves from when it returns. After `stop`, it comes back on the same ports."""
         if self._running:
             raise UsageError("the server is already running")
-        self._on_drain: list[Callable[[], None]] = []
         self._listeners: list[GrpcListener | HttpListener] = []
         with ExitStack() as running:
             self.log = Log(self._log_stream, self.config.observability.logging)
             running.callback(self.log.close)
             self._keep_metrics(running)
             self._observer = Observer(self.log, self.metrics)
-            self._shares = Shares(self.config.shares, self.place.board, self._observer.refused)
-            running.callback(self._shares.close)
+            self._limits = Limits(self.config.shares, self.place.board)
             resources = running.enter_context(ExitStack())  # They outlast the listeners.
             self._listen_for_grpc(running)
             self._backend = self._confined(self._open_backend(resources), resources)
@@ -106,8 +107,8 @@ class Server(ABC):
             self._running = None
             for listener in self._listeners:
                 listener.stop(grace)
-            for drain in self._on_drain if grace else ():
-                drain()
+            if grace:
+                self._drain()
             running.close()
 
     def reload(self, config: Config) -> None:
@@ -124,19 +125,15 @@ class Server(ABC):
                 self.log.write(WARN, "these changes need a restart", sections=unapplied)
 
     def answer(self, call: Call, read: Callable[[], Any]) -> Any:
-        try:
-            call.capability = self._authenticator.capability(call.headers)
-        except StatusError:  # The chain refuses it too, and needs no request for that.
-            return self._chain(call, iter(()) if call.rpc.uploads else call.rpc.request())
-        return self._shares.answer(call, read, self._chain)
+        return self._chain(call, read)
 
     @contextmanager
     def without_token(self) -> Iterator[None]:
-        self._shares.seats.take((None, None))
+        seat = self._limits.tokenless_seats.take(None)
         try:
             yield
         finally:
-            self._shares.seats.release((None, None))
+            seat.lane.give_back(seat)
 
     def _adopt(self, config: Config) -> None:
         """Takes the parts of `config` that can change while the server runs."""
@@ -148,10 +145,7 @@ class Server(ABC):
         )
 
     def _build_chain(self) -> None:
-        authenticator, policy = self._judges()
-        chain = self._observer.layer(authenticator.layer(policy.layer(self._backend)))
-        self._authenticator = authenticator
-        self._chain = self._intercept(chain) if self._intercept else chain
+        self._chain = self._observer.layer(self._judged(self._backend))
 
     def _address(self, key: str, configured: str) -> str:
         """With its port chosen. The first worker checks that it is free, for all of them."""

@@ -1,11 +1,13 @@
 """What passes along a server's chain: one call, and the handlers that answer it."""
 
 import threading
+import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from hived_memory.rpcs import Rpc
+from hived_memory.rpcs import EPISODIC_RANGE, EPISODIC_TAIL, LEASE_ACQUIRE, WAIT_HEADER, Rpc
 from hived_memory.server.reach import NOWHERE, Reach
 
 if TYPE_CHECKING:
@@ -23,6 +25,7 @@ Status: TypeAlias = Literal[
     "UNAUTHENTICATED",
     "UNAVAILABLE",
 ]
+_OWN_CALL_SECONDS = 10.0
 
 
 class StatusError(Exception):
@@ -43,6 +46,12 @@ class StatusError(Exception):
         return StatusCode[self.status]
 
 
+@cache
+def go_name(status: str) -> str:
+    """A status as grpc-go prints it."""
+    return {"OK": "OK", "CANCELLED": "Canceled"}.get(status) or status.title().replace("_", "")
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Capability:
     """What a verified token allows."""
@@ -57,19 +66,55 @@ class Capability:
     reach: Reach = NOWHERE
     """What confinement holds the caller to."""
 
+    def only_for(self, rpc: Rpc[Any, Any]) -> "Capability":
+        """For a call that the server makes for the caller, who need not be allowed that RPC."""
+        return replace(self, ops=frozenset([rpc.op]))
 
-@dataclass(slots=True)
+
+NOBODY = Capability("", "", (), frozenset(), 0, {})
+
+
 class Call:
     """One RPC in progress, whichever listener it came in on."""
 
-    rpc: Rpc[Any, Any]
-    headers: Mapping[str, str] = field(repr=False)
-    time_remaining: Callable[[], float | None]
-    """Seconds until the caller's deadline, if it set one."""
-    on_end: Callable[[Callable[[], None]], None]
-    """Registers a function to run when the call is over or cancelled; at once if it is already."""
-    capability: Capability = field(init=False)
-    """Set by authentication."""
+    namespace = ""
+    """Set once the request has been checked."""
+    error: StatusError | None = None
+    """Why the server cut the call short, if it did."""
+
+    def __init__(
+        self,
+        rpc: Rpc[Any, Any],
+        headers: Mapping[str, str],
+        time_remaining: Callable[[], float | None],
+        on_end: Callable[[Callable[[], None]], None] = lambda callback: None,
+        capability: Capability = NOBODY,
+    ) -> None:
+        self.rpc = rpc
+        self.headers = headers
+        self.time_remaining = time_remaining
+        """Seconds until the caller's deadline, if it set one."""
+        self.capability = capability
+        """Set by authentication."""
+        self.is_held = rpc is EPISODIC_RANGE and WAIT_HEADER in headers
+        """Whether it waits for news: see `news.py`."""
+        self.may_idle = self.is_held or rpc in (EPISODIC_TAIL, LEASE_ACQUIRE)
+        self.on_callers_end = on_end
+        """As `on_end`, but not when the call is cut."""
+        self._callbacks: list[Callable[[], None]] = []
+
+    def on_end(self, callback: Callable[[], None]) -> None:
+        """Runs it when the call is over, cancelled or cut: now if it is, and maybe again later."""
+        self._callbacks.append(callback)
+        self.on_callers_end(callback)
+        if self.error:
+            callback()
+
+    def cut(self, error: StatusError) -> None:
+        """From any thread: stops what the handlers are waiting for, as if the caller had left."""
+        self.error = self.error or error
+        for callback in self._callbacks:
+            callback()
 
     def ended(self) -> threading.Event:
         """An event for a handler that waits: set once nobody wants the answer."""
@@ -78,8 +123,15 @@ class Call:
         return event
 
 
+def own_call(rpc: Rpc[Any, Any], capability: Capability, caller: Call | None = None) -> Call:
+    """A short call that the server makes itself, within the deadline of a `caller` that waits."""
+    left = caller.time_remaining() if caller else None
+    by = time.monotonic() + (_OWN_CALL_SECONDS if left is None else min(left, _OWN_CALL_SECONDS))
+    return Call(rpc, {}, lambda: max(by - time.monotonic(), 0), capability=capability)
+
+
 class Ending:
-    """The end of a call, for code that has to decide it: `add` serves as `Call.on_end`."""
+    """The end of a call, for a listener that has to decide it: `add` is the call's `on_end`."""
 
     __slots__ = ("_callbacks", "_lock", "error")
 

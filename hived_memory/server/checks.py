@@ -1,6 +1,7 @@
 """The checks that mindD makes before it looks at storage, in its order and its words."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 from hived_memory import rpcs
@@ -9,8 +10,8 @@ from hived_memory.server.call import Call, StatusError
 
 _Requirement: TypeAlias = tuple[Callable[[Any], object], str]
 
-_KEY: _Requirement = (lambda request: request.key, "key required")
-_ID: _Requirement = (lambda request: request.id, "id required")
+_KEY: _Requirement = (attrgetter("key"), "key required")
+_ID: _Requirement = (attrgetter("id"), "id required")
 _HOLDER: _Requirement = (
     lambda request: request.key and request.holder_id,
     "key and holder_id required",
@@ -19,7 +20,7 @@ _TTL: _Requirement = (
     lambda request: (request.ttl.seconds, request.ttl.nanos) > (0, 0),
     "ttl required and must be > 0",
 )
-_MAX_ROWS: _Requirement = (lambda request: request.max_rows, "max_rows must be > 0")
+_MAX_ROWS: _Requirement = (attrgetter("max_rows"), "max_rows must be > 0")
 _EPISODIC_ACTIONS = (episodic.EXPIRE_ACTION_SOFT_DELETE, episodic.EXPIRE_ACTION_HARD_DELETE)
 _SEMANTIC_ACTIONS = (
     semantic.EXPIRE_ACTION_INVALIDATE,
@@ -31,7 +32,7 @@ _REQUIRED: dict[rpcs.Rpc[Any, Any], tuple[_Requirement, ...]] = {
     rpcs.KV_GET: (_KEY,),
     rpcs.KV_PUT: (_KEY,),
     rpcs.KV_DELETE: (_KEY,),
-    rpcs.EPISODIC_APPEND: ((lambda request: request.type, "type required"),),
+    rpcs.EPISODIC_APPEND: ((attrgetter("type"), "type required"),),
     rpcs.EPISODIC_EXPIRE: (
         (
             lambda request: request.action in _EPISODIC_ACTIONS,
@@ -71,7 +72,8 @@ def check_request(call: Call, request: Any) -> None:
         if not is_met(request):
             raise StatusError("INVALID_ARGUMENT", message)
     if rpc is not rpcs.ADMIN_LIST_NAMESPACES:
-        name = f"{rpc.block}/{request.init.namespace if rpc.uploads else request.namespace}"
+        call.namespace = request.init.namespace if rpc.uploads else request.namespace
+        name = f"{rpc.block}/{call.namespace}"
         if name not in capability.namespaces and not matches(capability.namespaces, name):
             raise StatusError("PERMISSION_DENIED", f"namespace {name} not in capability scope")
     if rpc.op not in capability.ops:
@@ -84,8 +86,3 @@ def matches(patterns: tuple[str, ...], name: str) -> bool:
         name.startswith(pattern[:-1]) if pattern.endswith("*") else name == pattern
         for pattern in patterns
     )
-
-
-def namespace_of(rpc: rpcs.Rpc[Any, Any], request: Any) -> str:
-    """The namespace that a request names at its top level, which is all that mindD's chain sees."""
-    return "" if rpc.uploads or rpc is rpcs.ADMIN_LIST_NAMESPACES else request.namespace

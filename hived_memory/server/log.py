@@ -1,5 +1,6 @@
 """A server's log: one line per record, rendered and written off the calling thread."""
 
+import json
 import select
 import threading
 import time
@@ -8,7 +9,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, TextIO
 
-from structlog.processors import JSONRenderer, LogfmtRenderer
+from structlog.processors import LogfmtRenderer
 
 from hived_memory.server.config import Logging
 
@@ -18,6 +19,8 @@ _MAX_BACKLOG = 100_000
 _FLUSH_SECONDS = 0.1
 _WHOLE_WRITE = getattr(select, "PIPE_BUF", 512)
 """A longer write to a pipe can be mixed with another worker's."""
+_as_json = json.JSONEncoder(separators=(",", ":"), default=repr).encode
+_as_logfmt = LogfmtRenderer()
 
 
 class Log:
@@ -26,7 +29,6 @@ class Log:
     def __init__(self, stream: TextIO | None, settings: Logging) -> None:
         self._stream = stream
         self._is_json = settings.format == "json"
-        self._render = JSONRenderer(separators=(",", ":")) if self._is_json else LogfmtRenderer()
         self._backlog: deque[tuple[float, int, str, dict[str, Any]]] = deque(maxlen=_MAX_BACKLOG)
         self._stopping = threading.Event()
         self._writer = threading.Thread(target=self._write_until_stopped, name="log", daemon=True)
@@ -67,8 +69,10 @@ class Log:
     def _line(self, at: float, level: int, message: str, fields: dict[str, Any]) -> str:
         when = datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
         record = {"time": when, "level": _LEVELS[level], "msg": message, **fields}
-        if not self._is_json:  # logfmt would pass a terminal's control characters on.
-            record = {
-                name: str(value).encode("unicode_escape").decode() for name, value in record.items()
-            }
-        return f"{self._render(None, '', record)!s}\n"
+        if self._is_json:
+            return _as_json(record) + "\n"
+        # logfmt would pass a terminal's control characters on.
+        text = {
+            name: str(value).encode("unicode_escape").decode() for name, value in record.items()
+        }
+        return _as_logfmt(None, "", text) + "\n"

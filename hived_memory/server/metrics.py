@@ -6,13 +6,12 @@ from functools import lru_cache
 from typing import Any
 
 import prometheus_client
-from grpc import StatusCode
 from prometheus_client import Histogram, Metric
 
 from hived_memory import mapping
 from hived_memory.rpcs import Rpc
+from hived_memory.server.call import go_name
 from hived_memory.server.listeners.http import Exchange
-from hived_memory.server.policy import go_name
 
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
@@ -31,8 +30,8 @@ class Metrics:
         )
         self._series = lru_cache(4096)(self._find_series)
 
-    def record(self, rpc: Rpc[Any, Any], namespace: str, code: StatusCode, seconds: float) -> None:
-        for series in self._series(rpc, namespace, code):
+    def record(self, rpc: Rpc[Any, Any], namespace: str, status: str, seconds: float) -> None:
+        for series in self._series(rpc, namespace, status):
             series.observe(seconds)
 
     def answer(self, exchange: Exchange) -> None:
@@ -48,11 +47,11 @@ class Metrics:
     def _histogram(self, name: str, *labels: str) -> Histogram:
         return Histogram(name, "Time to answer", labels, registry=self.registry, buckets=_BUCKETS)
 
-    def _find_series(self, rpc: Rpc[Any, Any], namespace: str, code: StatusCode) -> list[Histogram]:
+    def _find_series(self, rpc: Rpc[Any, Any], namespace: str, status: str) -> list[Histogram]:
         op_class = "query" if rpc.op in mapping.READ_OPS.get(rpc.block, [rpc.op]) else "write"
         return [
-            self._calls.labels(rpc.path[1:], code.name),
-            self._ops.labels(rpc.block, rpc.op, op_class, namespace, go_name(code)),
+            self._calls.labels(rpc.path[1:], status),
+            self._ops.labels(rpc.block, rpc.op, op_class, namespace, go_name(status)),
         ]
 
 

@@ -14,7 +14,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 from typing import Any
 from urllib.parse import unquote
@@ -23,13 +23,14 @@ from hived_memory import rpcs
 from hived_memory._wire import episodic, kv
 from hived_memory.clients.aside import start_thread
 from hived_memory.clients.episodic import Watch
-from hived_memory.server.call import Call, Capability, Ending, Handler, StatusError
+from hived_memory.server.call import Call, Capability, Handler, StatusError, own_call
 from hived_memory.server.checks import check_request
+from hived_memory.server.sweeper import Sweeper
 
 _LONGEST_WAIT = 300.0
 _LINGER_SECONDS = 5.0
 _LOOKS_AT_ONCE = 8
-_LOOK_SECONDS = 10.0
+_START_SECONDS = 20.0
 _LONGEST_KEY = 2048
 _KEYS_PER_READ = 128
 # A round of kv reads is followed by a rest that grows with it, so its cost has a ceiling.
@@ -60,15 +61,20 @@ class _Session:
 class _Feed:
     """One namespace of one Colony."""
 
-    ending: Ending = field(default_factory=Ending)
+    tail: Call
+    """Its `error` is set once the feed has stopped."""
     sessions: dict[str, _Session] = field(default_factory=dict)
-    is_listening: bool = True
     has_started: SimpleQueue[None] = field(default_factory=SimpleQueue)
-    """Holds one item from when the feed knows the cursor that it starts at."""
+    """Holds an item from when the feed knows the cursor that it starts at."""
 
+    def waiters(self) -> list[_Waiter]:
+        return [waiter for each in list(self.sessions.values()) for waiter in list(each.waiters)]
 
-def is_held(call: Call) -> bool:
-    return call.rpc is rpcs.EPISODIC_RANGE and rpcs.WAIT_HEADER in call.headers
+    def stop(self) -> None:
+        self.tail.cut(_broken_off())
+        self.has_started.put(None)
+        for waiter in self.waiters():
+            waiter.bell.put(None)
 
 
 class News:
@@ -78,24 +84,24 @@ class News:
         self._backend = backend
         self._lock = threading.Lock()
         self._feeds: dict[tuple[str, str], _Feed] = {}
+        self._sweeper = Sweeper("news", _LEAST_REST, self._tend)
+        # Not a semaphore, whose lock an interrupt of the embedded mode could leave held.
         self._looks: SimpleQueue[None] = SimpleQueue()
         for _ in range(_LOOKS_AT_ONCE):
             self._looks.put(None)
-        self._is_tending = self._is_closed = False
+        self._is_closed = False
 
     def __call__(self, call: Call, request: Any) -> Any:
-        if is_held(call) and request.session_id:
-            return self._hold(call, request)
-        return self._backend(call, request)
+        return self._hold(call, request) if call.is_held else self._backend(call, request)
 
     def close(self) -> None:
         """Sends every waiter away, now and from now on."""
         self._is_closed = True
-        for feed in self._feeds.copy().values():
-            feed.ending.end()
+        for feed in list(self._feeds.values()):
+            feed.stop()
 
     def _hold(self, call: Call, request: episodic.RangeRequest) -> Iterator[episodic.Event]:
-        seconds, watch = _terms(call)
+        seconds, watch = _terms(call, request)
         waiter, after = _Waiter(call.capability, watch), request.after_cursor
         call.on_end(lambda: waiter.bell.put(None))
         yield episodic.Event(cursor=after)
@@ -103,7 +109,7 @@ class News:
         try:
             if session.looked is None:
                 with suppress(Empty):
-                    feed.has_started.put(feed.has_started.get(timeout=2 * _LOOK_SECONDS))
+                    feed.has_started.put(feed.has_started.get(timeout=_START_SECONDS))
                 # Only now: whatever this look misses, the feed will bring.
                 session.looked = self._newest(
                     call.capability, request.namespace, request.session_id
@@ -116,7 +122,7 @@ class News:
                         timeout=seconds if left is None else min(seconds, left)
                     )
             if cursor is None:
-                raise StatusError("UNAVAILABLE", "the wait was broken off")
+                raise _broken_off()
             yield episodic.Event(cursor=max(cursor, after))
         finally:
             session.used_at = time.monotonic()
@@ -125,64 +131,53 @@ class News:
     def _join(self, request: episodic.RangeRequest, waiter: _Waiter) -> tuple[_Feed, _Session]:
         name = waiter.capability.tenant, request.namespace
         with self._lock:
-            if not (feed := self._feeds.get(name)) or not feed.is_listening:
-                feed = self._feeds[name] = _Feed()
-                self._start(feed, waiter.capability, request.namespace)
+            if not (feed := self._feeds.get(name)) or feed.tail.error:
+                feed = self._feeds[name] = self._start(waiter.capability, request.namespace)
             session = feed.sessions.setdefault(request.session_id, _Session())
             session.waiters.add(waiter)
-        if self._is_closed or not feed.is_listening:
-            waiter.bell.put(None)
+        self._sweeper.add(feed)
+        if self._is_closed or feed.tail.error:
+            feed.stop()
         return feed, session
 
-    def _start(self, feed: _Feed, capability: Capability, namespace: str) -> None:
+    def _start(self, like: Capability, namespace: str) -> _Feed:
+        rights = like.only_for(rpcs.EPISODIC_TAIL)
+        feed = _Feed(Call(rpcs.EPISODIC_TAIL, {}, lambda: None, capability=rights))
         try:
-            start_thread(lambda: self._listen(feed, capability, namespace), "news")
-            if not self._is_tending:
-                start_thread(self._tend, "news")
-                self._is_tending = True
+            start_thread(lambda: self._listen(feed, namespace), "news")
         except RuntimeError:  # Out of threads, so the reader will have to poll.
-            feed.is_listening = False
-            feed.has_started.put(None)
-            feed.ending.end()
+            feed.stop()
+        return feed
 
-    def _waiters(self, feed: _Feed) -> list[_Waiter]:
-        with self._lock:
-            return [waiter for each in feed.sessions.values() for waiter in each.waiters.copy()]
-
-    def _newest(self, capability: Capability, namespace: str, session: str = "") -> int:
+    def _newest(self, like: Capability, namespace: str, session: str = "") -> int:
         request = episodic.RangeRequest(
             namespace=namespace, session_id=session, reverse=True, limit=1
         )
         try:
             self._looks.get()
-            events = self._backend(_own_call(rpcs.EPISODIC_RANGE, capability), request)
-            return max([event.cursor for event in events], default=0)
+            call = own_call(rpcs.EPISODIC_RANGE, like.only_for(rpcs.EPISODIC_RANGE))
+            return max([event.cursor for event in self._backend(call, request)], default=0)
         finally:
             self._looks.put(None)
 
-    def _listen(self, feed: _Feed, capability: Capability, namespace: str) -> None:
+    def _listen(self, feed: _Feed, namespace: str) -> None:
         try:
-            try:
-                cursor, before = self._newest(capability, namespace), -1
-            finally:
+            with suppress(StatusError):
+                cursor, before = self._newest(feed.tail.capability, namespace), -1
                 feed.has_started.put(None)
-            while cursor > before:  # The memory driver drops a Tail that lags.
-                before, cursor = cursor, self._relay(feed, capability, namespace, cursor)
-        except StatusError:
-            pass
+                # The memory driver drops a Tail that lags.
+                while cursor > before and not feed.tail.error:
+                    before, cursor = cursor, self._relay(feed, namespace, cursor)
         finally:
-            feed.is_listening = False
-            for waiter in self._waiters(feed):
-                waiter.bell.put(None)
+            feed.stop()
 
-    def _relay(self, feed: _Feed, capability: Capability, namespace: str, cursor: int) -> int:
+    def _relay(self, feed: _Feed, namespace: str, cursor: int) -> int:
         """Rings for each event after the cursor. Returns the last, once the Tail has ended."""
-        call = _own_call(rpcs.EPISODIC_TAIL, capability, feed.ending)
         request = episodic.TailRequest(
             namespace=namespace, after_cursor=cursor, include_historical=True
         )
         with suppress(StatusError):
-            for event in self._backend(call, request):
+            for event in self._backend(feed.tail, request):
                 cursor = event.cursor
                 if session := feed.sessions.get(event.session_id):
                     session.heard = cursor
@@ -190,31 +185,27 @@ class News:
                         waiter.bell.put(cursor)
         return cursor
 
-    def _tend(self) -> None:
-        rest = 0.0
-        while True:
-            time.sleep(max(rest, _LEAST_REST))
-            with self._lock:
-                long_ago = time.monotonic() - _LINGER_SECONDS
-                for name, feed in list(self._feeds.items()):
-                    feed.sessions = {
-                        id: session
-                        for id, session in feed.sessions.items()
-                        if session.waiters or session.used_at > long_ago
-                    }
-                    if not feed.sessions:
-                        del self._feeds[name]
-                        feed.ending.end()
-                if self._is_closed or not (feeds := list(self._feeds.values())):
-                    self._is_tending = False
-                    return
-            rest = sum(self._compare_versions(group) for group in self._watchers(feeds))
+    def _tend(self, feeds: list[_Feed]) -> None:
+        long_ago = time.monotonic() - _LINGER_SECONDS
+        with self._lock:
+            for feed in feeds:
+                feed.sessions = {
+                    id: session
+                    for id, session in feed.sessions.items()
+                    if session.waiters or session.used_at > long_ago
+                }
+                if not feed.sessions or feed.tail.error:
+                    feed.stop()
+                    self._sweeper.items.discard(feed)
+            self._feeds = {name: feed for name, feed in self._feeds.items() if not feed.tail.error}
+        rest = sum(self._compare_versions(group) for group in self._watchers(feeds))
+        time.sleep(max(rest - _LEAST_REST, 0))
 
     def _watchers(self, feeds: list[_Feed]) -> Iterator[list[tuple[_Waiter, Watch]]]:
         """In groups that one MultiGet can serve."""
         places = defaultdict(list)
         for feed in feeds:
-            for waiter in self._waiters(feed):
+            for waiter in feed.waiters():
                 if watch := waiter.watch:
                     places[waiter.capability.tenant, watch.namespace].append((waiter, watch))
         for watchers in places.values():
@@ -226,7 +217,7 @@ class News:
         first, (_, namespace, _) = watchers[0]
         request = kv.MultiGetRequest(namespace=namespace, keys={each.key for _, each in watchers})
         try:
-            reply = self._backend(_own_call(rpcs.KV_MULTI_GET, first.capability), request)
+            reply = self._backend(own_call(rpcs.KV_MULTI_GET, first.capability), request)
         except StatusError:
             for waiter, _ in watchers:
                 waiter.bell.put(None)
@@ -239,8 +230,10 @@ class News:
         return _REST_PER_READ + len(versions) * _REST_PER_KEY + size * _REST_PER_BYTE
 
 
-def _terms(call: Call) -> tuple[float, Watch | None]:
+def _terms(call: Call, request: episodic.RangeRequest) -> tuple[float, Watch | None]:
     """How long to wait, and for which record."""
+    if not request.session_id:
+        raise StatusError("INVALID_ARGUMENT", f"{rpcs.WAIT_HEADER} needs a session_id")
     try:
         if not 0 <= (seconds := float(call.headers[rpcs.WAIT_HEADER])) <= _LONGEST_WAIT:
             raise ValueError
@@ -256,16 +249,13 @@ def _terms(call: Call) -> tuple[float, Watch | None]:
             f"{rpcs.WAIT_HEADER} must be 0 to {_LONGEST_WAIT:g} seconds, and {rpcs.WATCH_HEADER} "
             "a version, a namespace and a key",
         ) from None
-    get = Call(rpcs.KV_GET, call.headers, call.time_remaining, call.on_end)
-    get.capability = call.capability
-    check_request(get, kv.GetRequest(namespace=namespace, key=key))
+    check_request(
+        own_call(rpcs.KV_GET, call.capability), kv.GetRequest(namespace=namespace, key=key)
+    )
     if not key.startswith(call.capability.reach.keys.readable):
         raise StatusError("PERMISSION_DENIED", f"{rpcs.WATCH_HEADER} not in capability scope")
     return seconds, watch
 
 
-def _own_call(rpc: rpcs.Rpc[Any, Any], like: Capability, ending: Ending | None = None) -> Call:
-    """A call on behalf of many waiters. Only one with an `ending` may last."""
-    call = Call(rpc, {}, lambda: None if ending else _LOOK_SECONDS, (ending or Ending()).add)
-    call.capability = replace(like, ops=frozenset([rpc.op]))
-    return call
+def _broken_off() -> StatusError:
+    return StatusError("UNAVAILABLE", "the wait was broken off")

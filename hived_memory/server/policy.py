@@ -3,15 +3,13 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
-from functools import cache
 from itertools import chain
 from typing import Any
 
-from grpc import StatusCode
-
+from hived_memory import rpcs
 from hived_memory.server import config
-from hived_memory.server.call import Call, Clock, Handler, StatusError
-from hived_memory.server.checks import matches, namespace_of
+from hived_memory.server.call import Call, Clock, Handler, Status, StatusError
+from hived_memory.server.checks import matches
 
 _MAX_BUCKETS = 100_000
 
@@ -25,7 +23,8 @@ class Policy:
         def enforce(call: Call, request: Any) -> Any:
             if call.rpc.uploads:
                 return handler(call, self._judged_upload(call, request))
-            self._judge(call, namespace_of(call.rpc, request), request)
+            is_admin = call.rpc is rpcs.ADMIN_LIST_NAMESPACES
+            self._judge(call, "" if is_admin else request.namespace, request)
             return handler(call, request)
 
         return enforce if self._rules or self._denies_by_default else handler
@@ -44,14 +43,7 @@ class Policy:
             if rule.applies_to(call, namespace) and rule.accepts(call, namespace, request):
                 return
         if self._denies_by_default:
-            raise StatusError(StatusCode.PERMISSION_DENIED, "policy: default deny")
-
-
-@cache
-def go_name(code: StatusCode) -> str:
-    """A status as grpc-go prints it."""
-    irregular = {StatusCode.OK: "OK", StatusCode.CANCELLED: "Canceled"}
-    return irregular.get(code) or code.name.title().replace("_", "")
+            raise StatusError("PERMISSION_DENIED", "policy: default deny")
 
 
 class _Rule:
@@ -76,18 +68,18 @@ class _Rule:
         """True to stop and serve the call, False to go on to the next rule; or a refusal."""
         name, effect = self._rule.name, self._rule.effect
         if effect == "deny":
-            raise self._refusal(StatusCode.PERMISSION_DENIED, f"denied by {name}")
+            raise self._refusal("PERMISSION_DENIED", f"denied by {name}")
         if effect == "rate_limit" and not self._take_token(call, namespace):
-            raise self._refusal(StatusCode.RESOURCE_EXHAUSTED, f"rate limited by {name}")
+            raise self._refusal("RESOURCE_EXHAUSTED", f"rate limited by {name}")
         if effect == "cap":
             for field, bound in self._caps:
                 if (asked := getattr(request, field, 0)) > bound:
                     reason = f"{field} {asked} exceeds cap {bound} (rule {name})"
-                    raise self._refusal(StatusCode.RESOURCE_EXHAUSTED, reason)
+                    raise self._refusal("RESOURCE_EXHAUSTED", reason)
         return effect == "allow"
 
-    def _refusal(self, code: StatusCode, default_reason: str) -> StatusError:
-        return StatusError(code, f"policy: {self._rule.reason or default_reason}")
+    def _refusal(self, status: Status, default_reason: str) -> StatusError:
+        return StatusError(status, f"policy: {self._rule.reason or default_reason}")
 
     def _take_token(self, call: Call, namespace: str) -> bool:
         bucket, capability = self._rule.bucket, call.capability

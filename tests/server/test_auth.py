@@ -135,7 +135,7 @@ def test_as_mindd_a_stream_outlives_its_token(lab):
     clock, spy = Clock(), Spy(rpcs.EPISODIC_TAIL)
     mindd = lab.mindd(clock=clock, intercept=spy)
     tail = lab.direct(mindd).start(rpcs.EPISODIC_TAIL, include_historical=True)
-    eventually(lambda: spy.calls and hasattr(spy.calls[0], "capability"))
+    eventually(lambda: spy.calls and spy.calls[0].capability.tenant)
     clock.now += 700
     later = lab.caller(mindd, run_claims("a"), key=GUARD_KEY, issuer="mindd", ttl=9999)
     assert later.append("run/a/log") == next(tail)

@@ -7,7 +7,7 @@ import grpc
 import pytest
 
 from hived_memory import Event, Issuer, RateLimitedError, Run, RunMemory, rpcs
-from hived_memory.server.shares import pace, seats, streams
+from hived_memory.server.shares import limits, pace, streams
 from tests.server.harness import (
     KEEPER_KEY,
     WITH_GATEWAY,
@@ -23,7 +23,7 @@ WAIT = {"key": "run/a/lock", "ttl": {"seconds": 1}, "wait_for": {"seconds": 60}}
 
 
 def test_a_run_that_opens_very_many_idle_calls_is_held_to_its_share(lab, monkeypatch):
-    monkeypatch.setitem(seats.IDLE_CALLS_PER_RUN, rpcs.EPISODIC_TAIL, limit := 30)
+    monkeypatch.setitem(limits.IDLE_CALLS_PER_RUN, rpcs.EPISODIC_TAIL, limit := 30)
     spy = Spy(rpcs.EPISODIC_TAIL)
     guard = lab.guard(lab.mindd(intercept=spy))
     a, b = lab.run(guard, "a"), lab.run(guard, "b")
@@ -32,7 +32,7 @@ def test_a_run_that_opens_very_many_idle_calls_is_held_to_its_share(lab, monkeyp
     tails = [a.start(rpcs.EPISODIC_TAIL, timeout=None) for _ in range(limit + 10)]
     eventually(lambda: len(spy.calls) == limit and sum(tail.done() for tail in tails) == 10)
 
-    assert refusal(a, rpcs.EPISODIC_TAIL).startswith("RESOURCE_EXHAUSTED: too many Tail calls")
+    assert refusal(a, rpcs.EPISODIC_TAIL).startswith("RESOURCE_EXHAUSTED: too many calls that wait")
     assert a.put("run/a/x").version == b.put("run/b/x").version == 1
     assert len(a(rpcs.KV_SCAN)) == 1
     assert b.acquire("run/b/lock").holder_id
@@ -60,13 +60,13 @@ def test_calls_that_send_no_request_hold_up_no_other_run(lab):
 
 
 def test_idle_calls_of_all_runs_together_leave_room_for_others(lab, monkeypatch):
-    monkeypatch.setattr(seats, "IDLE_CALLS", 4)
+    monkeypatch.setattr(limits, "IDLE_CALLS", 4)
     spy = Spy(rpcs.EPISODIC_TAIL)
     stub = lab.stub(intercept=spy)
     tails = [lab.run(stub, uid).start(rpcs.EPISODIC_TAIL) for uid in "bcde"]
     eventually(lambda: len(spy.calls) == 4)
     a = lab.run(stub)
-    assert "the server has 4 open" in refusal(a, rpcs.EPISODIC_TAIL)
+    assert "too many calls that wait" in refusal(a, rpcs.EPISODIC_TAIL)
     assert a.put("run/a/x").version == 1
     tails[0].cancel()
     eventually(lambda: succeeds(a.acquire, "run/a/lock"))

@@ -130,3 +130,12 @@ def test_a_wait_reaches_no_further_than_its_token(lab):
         assert refusal(wait, "run/a/log", watch=watch).startswith("PERMISSION_DENIED")
     for terms in {"seconds": "nan"}, {"seconds": "301"}, {"watch": "0 hived run/a/%00"}:
         assert refusal(wait, "run/a/log", **terms).startswith("INVALID_ARGUMENT")
+
+
+def test_the_wait_header_frees_no_other_call_from_its_limits(lab):
+    a = lab.run(lab.stub())
+    event = a.append("run/a/log")
+    a.metadata.append((rpcs.WAIT_HEADER, "300"))
+    # It would read the whole Colony, unpaced, and keep its turn however long its reader stalled.
+    assert refusal(a, rpcs.EPISODIC_RANGE) == "INVALID_ARGUMENT: hived-wait needs a session_id"
+    assert a.append("run/a/log", supersedes=[event.id]).cursor == 2

@@ -9,10 +9,10 @@ from itertools import chain
 from typing import Any
 
 from hived_memory import rpcs
-from hived_memory.server import fence
 from hived_memory.server.call import Call, Handler
 from hived_memory.server.checks import check_request
 from hived_memory.server.confinement import artifact, common, episodic, kv, lease, semantic
+from hived_memory.server.fence import Gate
 
 _RULES: dict[rpcs.Rpc[Any, Any], Callable[[Handler, Call, Any], Any]] = {
     rpcs.KV_GET: kv.get,
@@ -42,9 +42,7 @@ _RULES: dict[rpcs.Rpc[Any, Any], Callable[[Handler, Call, Any], Any]] = {
 }
 
 
-def confine(backend: Handler, fence_namespace: str, fence_trust: float) -> Handler:
-    gate = fence.Gate(backend, fence_namespace, fence_trust)
-
+def confine(gate: Gate) -> Handler:
     def confined(call: Call, request: Any) -> Any:
         first: Any = next(request, None) if call.rpc.uploads else request
         check_request(call, first)

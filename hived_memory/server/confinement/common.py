@@ -29,8 +29,9 @@ def writable_prefix(prefixes: Prefixes, key: str, field: str) -> str:
 
 def stamp(metadata: MutableMapping[str, str], stamps: Mapping[str, str]) -> None:
     # S3 folds the case of a key, so another spelling could stand in for a stamp.
-    for key in [key for key in metadata if key not in _STAMPS and key.strip().lower() in _STAMPS]:
-        del metadata[key]
+    for key in list(metadata):
+        if key not in _STAMPS and key.strip().lower() in _STAMPS:
+            del metadata[key]
     for key, value in stamps.items():
         metadata[key] = value
 

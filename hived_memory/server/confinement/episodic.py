@@ -1,7 +1,6 @@
 """episodic: an event belongs to the scope of its session id."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -30,8 +29,8 @@ def append(backend: Handler, call: Call, request: episodic.AppendRequest) -> Any
 
 def _check_same_session(backend: Handler, call: Call, request: episodic.AppendRequest) -> None:
     """mindD finds no event by id, so look for each of `supersedes` in the session itself."""
-    lookup = Call(rpcs.EPISODIC_RANGE, call.headers, call.time_remaining, call.on_end)
-    lookup.capability = replace(call.capability, ops=frozenset([rpcs.EPISODIC_RANGE.op]))
+    rights = call.capability.only_for(rpcs.EPISODIC_RANGE)
+    lookup = Call(rpcs.EPISODIC_RANGE, {}, call.time_remaining, call.on_end, rights)
     unseen = set(request.supersedes)
     # Live events first, so that a purge does not read again all that it has already buried.
     for include_deleted in (False, True):

@@ -1,26 +1,31 @@
-"""What the fence lets through to the backend."""
+"""Lets a call through to the backend for as long as its token and its Run's fence allow."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import nullcontext, suppress
-from dataclasses import replace
+from contextlib import suppress
+from functools import lru_cache, partial
 from typing import Any
 
 from hived_memory import mapping, rpcs
 from hived_memory._wire import episodic, kv, lease
 from hived_memory.errors import DataLossError
 from hived_memory.fence import RAISE, Fence
-from hived_memory.server.call import Call, Handler, StatusError
-from hived_memory.server.fence.records import Records, Storage, deadline_of
-from hived_memory.server.fence.watch import Watch
+from hived_memory.server.auth import token_expired
+from hived_memory.server.call import Call, Clock, Handler, StatusError, own_call
+from hived_memory.server.fence.records import Record, Storage
+from hived_memory.server.sweeper import Sweeper
 
 TRUST = 1.0
 """Seconds for which a guard goes by a record that it has read."""
 LOCAL_TRUST = 0.02
 """The same where the record is in a local file, and cheap to read."""
 
+_SWEEP_SECONDS = 0.8
+"""Less than a guard's trust, so that the calls that stay open need no reads of their own."""
 _FORWARDING = 0.25
 """Seconds, for each second of trust, in which a write that has just passed is expected to land."""
+_RUNS_KEPT = 16_384
 _SESSIONS_KEPT = 32_768
 _WRITES = frozenset(
     rpc for rpc in rpcs.ALL if rpc.op not in (*mapping.READ_OPS.get(rpc.block, ()), "admin.inspect")
@@ -28,24 +33,26 @@ _WRITES = frozenset(
 
 
 class Gate:
-    """A handler for calls that confinement has allowed."""
+    """A handler for calls that confinement has allowed.
 
-    def __init__(self, backend: Handler, namespace: str, trust: float) -> None:
+    It checks a call at its start and at each of its messages, and sweeps those that can lie idle.
+    """
+
+    def __init__(self, backend: Handler, namespace: str, trust: float, clock: Clock) -> None:
         self._backend = backend
         self._trust = trust
+        self._is_remote = trust > LOCAL_TRUST
+        self._clock = clock
         self._storage = Storage(backend, namespace)
-        self._records = Records(self._storage)
-        self._watch = Watch(self._records, self._check_open)
+        self._record = lru_cache(_RUNS_KEPT)(partial(Record, self._storage))
+        """By Colony and Run. Forgetting one only costs a read."""
+        self._open = Sweeper("fence", _SWEEP_SECONDS, self._sweep)
         self._noted: set[tuple[str, str]] = set()
+        self._is_draining = False
 
     def __call__(self, call: Call, request: Any) -> Any:
         rpc = call.rpc
-        if call.capability.reach.is_operator:
-            if rpc is rpcs.EPISODIC_APPEND:
-                self._note_session(call, request.session_id)
-            return self._backend(call, request)
-        if rpc is rpcs.LEASE_RELEASE:
-            return self._backend(call, request)
+        self._check_token(call)
         self._check(call, self._trust, request)
         if rpc.streams:
             return self._stream(call, request)
@@ -55,21 +62,35 @@ class Gate:
             request = self._checked(call, request)
         elif rpc is rpcs.EPISODIC_APPEND:
             self._note_session(call, request.session_id)
-        if rpc in _WRITES and self._trust > LOCAL_TRUST:
-            with self._watch.holding(call):  # A slow mindD could land it after a purge.
-                return self._backend(call, request)
+        if self._is_remote and rpc in _WRITES:  # A slow mindD could land it after a purge.
+            return self._swept(call, request)
         return self._backend(call, request)
 
     def manage(self, call: Call, request: Any) -> Any:
         """An operator's Put, Scan or Delete of what we keep, whichever namespace it names."""
+        self._check_token(call)
         if call.rpc is rpcs.KV_PUT:
             return self._raise(call, request)
-        reply = self._storage.send(call.rpc, call.capability.tenant, request, deadline_of(call))
+        reply = self._storage.send(call.rpc, call.capability.tenant, request, call)
         return iter(reply) if call.rpc.streams else reply
+
+    def drain(self) -> None:
+        """Idle calls would never finish, so send them to another server, now and from now on."""
+        self._is_draining = True
+        for call in list(self._open.items):
+            if call.may_idle:
+                call.cut(StatusError("UNAVAILABLE", "the server is shutting down"))
+
+    def _check_token(self, call: Call) -> None:
+        """mindD would let a call run on."""
+        if self._clock() >= call.capability.expires_at:
+            raise token_expired()
 
     def _check(self, call: Call, trust: float, request: Any = None) -> None:
         reach = call.capability.reach
-        record, attempt = self._records.of_caller(call), reach.attempt
+        if reach.is_operator or call.rpc is rpcs.LEASE_RELEASE:
+            return
+        record, attempt = self._record(call.capability.tenant, reach.run), reach.attempt
         fence, writes = record.current(call, trust), call.rpc in _WRITES
         if writes and attempt > max(fence.attempt, fence.revoked) and not fence.closed:
             fence = record.raise_to(Fence(attempt=attempt, first=attempt), call)
@@ -83,41 +104,69 @@ class Gate:
                 f"{fence.attempt}; this Cell should exit"
             )
 
-    def _check_open(self, call: Call, trust: float) -> None:
+    def _check_again(self, call: Call, trust: float) -> None:
+        self._check_token(call)
+        self._check(call, trust)
+
+    def _sweep(self, calls: list[Call]) -> None:
+        if self._is_draining:
+            self.drain()
+        by_tenant: defaultdict[str, set[Record]] = defaultdict(set)
+        for capability in (call.capability for call in calls if call.may_idle):
+            if not capability.reach.is_operator:
+                tenant = capability.tenant
+                by_tenant[tenant].add(self._record(tenant, capability.reach.run))
+        for records in by_tenant.values():
+            with suppress(StatusError):  # Each is then read alone, and fails alone.
+                Record.read_together(records)
+        for call in calls:
+            is_one_write = not (call.rpc.streams or call.rpc.uploads or call.may_idle)
+            try:
+                (self._check if is_one_write else self._check_again)(call, _SWEEP_SECONDS)
+            except StatusError as error:
+                # A write may have landed, and a refusal would say that it has not.
+                doubt = StatusError("UNAVAILABLE", f"the write was cut short ({error.message})")
+                call.cut(doubt if is_one_write else error)
+
+    def _swept(self, call: Call, request: Any) -> Any:
         try:
-            self._check(call, trust)
+            self._open.add(call)
+            return self._backend(call, request)
         except StatusError as error:
-            if call.rpc.streams or call.rpc.uploads or call.rpc is rpcs.LEASE_ACQUIRE:
-                raise
-            # It may have landed, and a refusal would say that it has not.
-            raise StatusError("UNAVAILABLE", f"the write was cut short ({error.message})") from None
+            raise call.error or error from error.__cause__
+        finally:
+            self._open.items.discard(call)
+
+    def _stream(self, call: Call, request: Any) -> Iterator[Any]:
+        try:
+            if self._is_remote or call.may_idle:
+                self._open.add(call)
+            yield from self._checked(call, self._backend(call, request))
+        except StatusError as error:
+            raise call.error or error from error.__cause__
+        finally:
+            self._open.items.discard(call)
+        if call.error:  # A stream that is cut may stop quietly, which must not pass for its end.
+            raise call.error
 
     def _checked(self, call: Call, messages: Iterator[Any]) -> Iterator[Any]:
         for message in messages:
-            self._check(call, self._trust)
+            self._check_again(call, self._trust)
             yield message
         if call.rpc.uploads:  # Its close is what commits it.
-            self._check(call, self._trust)
-
-    def _stream(self, call: Call, request: Any) -> Iterator[Any]:
-        may_idle = call.rpc is rpcs.EPISODIC_TAIL or rpcs.WAIT_HEADER in call.headers
-        with self._watch.holding(call) if may_idle else nullcontext():
-            yield from self._checked(call, self._backend(call, request))
+            self._check_again(call, self._trust)
 
     def _wait_for_lease(self, call: Call, request: lease.AcquireRequest) -> Any:
-        with self._watch.holding(call):
-            reply = self._backend(call, request)
+        reply = self._swept(call, request)
         try:
-            self._check(call, self._trust)
+            self._check_again(call, self._trust)
         except StatusError:
             self._give_back(call, request.namespace, reply.handle)
             raise
         return reply
 
     def _give_back(self, call: Call, namespace: str, won: lease.LeaseHandle) -> None:
-        by = deadline_of(None)
-        undo = Call(rpcs.LEASE_RELEASE, {}, lambda: by - time.monotonic(), lambda callback: None)
-        undo.capability = replace(call.capability, ops=frozenset([rpcs.LEASE_RELEASE.op]))
+        undo = own_call(rpcs.LEASE_RELEASE, call.capability.only_for(rpcs.LEASE_RELEASE))
         request = lease.ReleaseRequest(namespace=namespace, key=won.key, holder_id=won.holder_id)
         with suppress(StatusError):  # It runs out by itself.
             self._backend(undo, request)
@@ -129,7 +178,7 @@ class Gate:
         tenant, key = call.capability.tenant, run.session_note(session, by_guard=True)
         if (tenant, key) not in self._noted:
             put = kv.PutRequest(key=key, value=session.encode())
-            self._storage.send(rpcs.KV_PUT, tenant, put, deadline_of(call))
+            self._storage.send(rpcs.KV_PUT, tenant, put, call)
             if len(self._noted) >= _SESSIONS_KEPT:
                 self._noted.clear()
             self._noted.add((tenant, key))
@@ -143,7 +192,7 @@ class Gate:
             run = None
         if not run or request.if_version != RAISE:
             raise StatusError("INVALID_ARGUMENT", "a fence can only be raised; upgrade the guard")
-        record = self._records.of(call.capability.tenant, run)
+        record = self._record(call.capability.tenant, run)
         record.current(call, trust=0)
         record.raise_to(least, call)
         reply = kv.PutResponse()

@@ -6,30 +6,19 @@ import threading
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from functools import lru_cache, partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from hived_memory import rpcs
 from hived_memory._wire import kv
 from hived_memory.errors import DataLossError
 from hived_memory.fence import Fence
 from hived_memory.mapping import Scope
-from hived_memory.server.call import Call, Capability, Handler, StatusError
-
-Deadline: TypeAlias = float
-"""By `time.monotonic`."""
+from hived_memory.server.call import Call, Capability, Handler, StatusError, own_call
 
 _AGENT = "hived-fence"
 _OPS = frozenset(["kv.get", "kv.scan", "kv.put", "kv.delete"])
-_LONGEST_CALL = 10.0
-_RUNS_KEPT = 16_384
 _KEYS_AT_ONCE = 1000
 _TRIES = 100
-
-
-def deadline_of(call: Call | None) -> Deadline:
-    left = call.time_remaining() if call else None
-    return time.monotonic() + (_LONGEST_CALL if left is None else min(left, _LONGEST_CALL))
 
 
 class Storage:
@@ -39,13 +28,12 @@ class Storage:
         self._backend = backend
         self._namespace = namespace
 
-    def send(self, rpc: rpcs.Rpc[Any, Any], tenant: str, request: Any, by: Deadline) -> Any:
+    def send(self, rpc: rpcs.Rpc[Any, Any], tenant: str, request: Any, caller: Call | None) -> Any:
         """Raises UNAVAILABLE for all but a version mismatch: the cause is not the caller's."""
-        call = Call(rpc, {}, lambda: max(by - time.monotonic(), 0), lambda callback: None)
-        call.capability = Capability(tenant, _AGENT, (f"kv/{self._namespace}",), _OPS, math.inf, {})
+        rights = Capability(tenant, _AGENT, (f"kv/{self._namespace}",), _OPS, math.inf, {})
         request.namespace = self._namespace
         try:
-            reply = self._backend(call, request)
+            reply = self._backend(own_call(rpc, rights, caller), request)
             return list(reply) if rpc.streams else reply
         except StatusError as error:
             if error.status in ("FAILED_PRECONDITION", "UNAVAILABLE"):
@@ -64,7 +52,7 @@ class _Seen(NamedTuple):
 
 
 class Record:
-    """One Run's fence, as this server last saw it."""
+    """One Run's fence, as this server last saw it. `call` is the call that is waiting for it."""
 
     __slots__ = ("_lock", "_prefix", "_seen", "_storage", "_tenant")
 
@@ -75,90 +63,38 @@ class Record:
         self._lock = threading.RLock()  # A signal handler may call the embedded mode from inside.
         self._seen = _Seen(Fence(), "", 0, -math.inf)
 
-    def current(self, call: Call | None, trust: float) -> Fence:
+    def current(self, call: Call, trust: float) -> Fence:
         """The fence of at most `trust` seconds ago. Calls that need a fresh one share the read."""
         oldest = time.monotonic() - trust
         if self._seen.asked_at < oldest:
-            by = deadline_of(call)
             with self._lock:
                 if self._seen.asked_at < oldest:
-                    self._read(by)
+                    self._read(call)
         return self._seen.fence
 
     def raise_to(self, least: Fence, call: Call | None) -> Fence:
         """Make sure that the Run has a record, of at least this. Returns the fence then."""
-        by = deadline_of(call)
         with self._lock:
             for _ in range(_TRIES):
-                seen = self._seen if self._seen.key else self._elect(by)
+                seen = self._seen if self._seen.key else self._elect(call)
                 raised = seen.fence.raised_to(least)
                 if raised == seen.fence and seen.version > 1:
                     return raised
                 put = kv.PutRequest(key=seen.key, value=raised.encode(), if_version=seen.version)
                 asked_at = time.monotonic()
                 try:
-                    version = self._send(rpcs.KV_PUT, put, by).version
+                    version = self._send(rpcs.KV_PUT, put, call).version
                 except StatusError as error:
                     if error.status != "FAILED_PRECONDITION":
                         raise
-                    self._read(by)
+                    self._read(call)
                 else:
                     self._seen = _Seen(raised, seen.key, version, asked_at)
         raise _unavailable("other guards keep changing it")
 
-    def _read(self, by: Deadline) -> None:
-        asked_at = time.monotonic()
-        if key := self._seen.key:  # A Scan costs mindD far more.
-            for item in self._send(rpcs.KV_MULTI_GET, kv.MultiGetRequest(keys=[key]), by).items:
-                self._seen = _seen(item, asked_at)
-                return
-        self._scan(by)
-
-    def _scan(self, by: Deadline) -> list[kv.KVItem]:
-        asked_at = time.monotonic()
-        scan = kv.ScanRequest(key_prefix=self._prefix, include_values=True)
-        items: list[kv.KVItem] = self._send(rpcs.KV_SCAN, scan, by)
-        elected = [item for item in items if item.version > 1]
-        if len(elected) > 1:
-            raise _unavailable("the Run has two; was a backup restored over live data?")
-        self._seen = _seen(elected[0], asked_at) if elected else _Seen(Fence(), "", 0, asked_at)
-        return items
-
-    def _elect(self, by: Deadline) -> _Seen:
-        """The record, or the one blank that can become it. See `journal.head.find_or_create`.
-
-        On Postgres two creates of one key can both succeed, and the later would erase `closed`.
-        """
-        for _ in range(_TRIES):
-            items = self._scan(by)
-            if self._seen.key:
-                return self._seen
-            if len(items) == 1:
-                return self._seen._replace(key=items[0].key, version=1)
-            if not items:
-                key = self._prefix + secrets.token_hex(8)
-                self._send(rpcs.KV_PUT, kv.PutRequest(key=key, value=Fence().encode()), by)
-            for rival in items[1:]:
-                with suppress(StatusError):  # The next Scan tells what has become of it.
-                    self._send(rpcs.KV_DELETE, kv.DeleteRequest(key=rival.key, if_version=1), by)
-        raise _unavailable("mindD does not keep it; check its kv driver")
-
-    def _send(self, rpc: rpcs.Rpc[Any, Any], request: Any, by: Deadline) -> Any:
-        return self._storage.send(rpc, self._tenant, request, by)
-
-
-class Records:
-    """The records of the Runs that have called lately. Forgetting one only costs a read."""
-
-    def __init__(self, storage: Storage) -> None:
-        self._storage = storage
-        self.of = lru_cache(_RUNS_KEPT)(partial(Record, storage))
-
-    def of_caller(self, call: Call) -> Record:
-        return self.of(call.capability.tenant, call.capability.reach.run)
-
-    def refresh(self, tenant: str, records: Collection[Record]) -> None:
-        """Read many of one Colony at once. A Run without a record gets one, to be among them."""
+    @staticmethod
+    def read_together(records: Collection["Record"]) -> None:
+        """They are of one Colony. A Run without a record gets one, to be among them."""
         for record in records:
             if not record._seen.key:
                 record.raise_to(Fence(), None)
@@ -167,10 +103,50 @@ class Records:
         for start in range(0, len(keys), _KEYS_AT_ONCE):
             asked_at = time.monotonic()
             get = kv.MultiGetRequest(keys=keys[start : start + _KEYS_AT_ONCE])
-            for item in self._storage.send(rpcs.KV_MULTI_GET, tenant, get, deadline_of(None)).items:
+            for item in by_key[keys[start]]._send(rpcs.KV_MULTI_GET, get, None).items:
                 record = by_key[item.key]
                 if item.version >= record._seen.version:  # Unless we have raised it meanwhile.
                     record._seen = _seen(item, asked_at)
+
+    def _read(self, call: Call | None) -> None:
+        asked_at = time.monotonic()
+        if key := self._seen.key:  # A Scan costs mindD far more.
+            for item in self._send(rpcs.KV_MULTI_GET, kv.MultiGetRequest(keys=[key]), call).items:
+                self._seen = _seen(item, asked_at)
+                return
+        self._scan(call)
+
+    def _scan(self, call: Call | None) -> list[kv.KVItem]:
+        asked_at = time.monotonic()
+        scan = kv.ScanRequest(key_prefix=self._prefix, include_values=True)
+        items: list[kv.KVItem] = self._send(rpcs.KV_SCAN, scan, call)
+        elected = [item for item in items if item.version > 1]
+        if len(elected) > 1:
+            raise _unavailable("the Run has two; was a backup restored over live data?")
+        self._seen = _seen(elected[0], asked_at) if elected else _Seen(Fence(), "", 0, asked_at)
+        return items
+
+    def _elect(self, call: Call | None) -> _Seen:
+        """The record, or the one blank that can become it. See `journal.head.find_or_create`.
+
+        On Postgres two creates of one key can both succeed, and the later would erase `closed`.
+        """
+        for _ in range(_TRIES):
+            items = self._scan(call)
+            if self._seen.key:
+                return self._seen
+            if len(items) == 1:
+                return self._seen._replace(key=items[0].key, version=1)
+            if not items:
+                key = self._prefix + secrets.token_hex(8)
+                self._send(rpcs.KV_PUT, kv.PutRequest(key=key, value=Fence().encode()), call)
+            for rival in items[1:]:
+                with suppress(StatusError):  # The next Scan tells what has become of it.
+                    self._send(rpcs.KV_DELETE, kv.DeleteRequest(key=rival.key, if_version=1), call)
+        raise _unavailable("mindD does not keep it; check its kv driver")
+
+    def _send(self, rpc: rpcs.Rpc[Any, Any], request: Any, call: Call | None) -> Any:
+        return self._storage.send(rpc, self._tenant, request, call)
 
 
 def _seen(item: kv.KVItem, asked_at: float) -> _Seen:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import grpc
@@ -22,6 +21,7 @@ _LEAST_SILENCE = 0.1
 """A deadline that is shorter says nothing about the connection."""
 _DEADLINE_SLACK = 0.05
 _CHUNK_BYTES = 512 * 1024
+_FAILURES = (grpc.RpcError, grpc.FutureCancelledError)
 _TRACE_HEADERS = ("traceparent", "tracestate")
 
 
@@ -40,34 +40,37 @@ class Forwarder:
             return self._stream(call, request, metadata)
         if call.rpc.uploads:
             return self._upload(call, request, metadata)
-        with self._forwarded(call, request, metadata) as (_, upstream):
-            return upstream.result()
+        return self._result(call, request, metadata)
 
-    @contextmanager
-    def _forwarded(
-        self, call: Call, request: Any, metadata: _Metadata
-    ) -> Iterator[tuple[Link, Any]]:
-        """The call to mindD. Its failures leave as statuses, and tell of the link."""
-        ticket = object()
-        link, started = self._upstream.join(ticket), time.monotonic()
+    def _result(
+        self, call: Call, request: Any, metadata: _Metadata, started: Future[Any] | None = None
+    ) -> Any:
+        link, since = self._upstream.join(ticket := object()), time.monotonic()
         try:
             upstream = _start(link, call, request, metadata)
-            yield link, upstream
+            if started:
+                started.set_result(upstream)
+            reply = upstream.result()
             link.heard_at = time.monotonic()
-        except (grpc.RpcError, grpc.FutureCancelledError) as error:
-            if link.heard_at < started < time.monotonic() - _LEAST_SILENCE and _is_overdue(call):
-                self._upstream.replace(link)
-            raise self._status_of(error, link) from None
+            return reply
+        except _FAILURES as error:
+            raise self._status_of(error, call, link, since) from None
         finally:
             link.calls.discard(ticket)
 
     def _stream(self, call: Call, request: Any, metadata: _Metadata) -> Iterator[Any]:
-        with self._forwarded(call, request, metadata) as (link, upstream):
-            try:
-                for reply in upstream:
-                    link.heard_at = time.monotonic()
-                    yield reply
-            finally:
+        link, since = self._upstream.join(ticket := object()), time.monotonic()
+        upstream = None
+        try:
+            for reply in (upstream := _start(link, call, request, metadata)):
+                link.heard_at = time.monotonic()
+                yield reply
+            link.heard_at = time.monotonic()
+        except _FAILURES as error:
+            raise self._status_of(error, call, link, since) from None
+        finally:
+            link.calls.discard(ticket)
+            if upstream:
                 upstream.cancel()
 
     def _upload(self, call: Call, messages: Iterator[Any], metadata: _Metadata) -> Any:
@@ -83,18 +86,19 @@ class Forwarder:
                 started.result().cancel()
 
         try:
-            with self._forwarded(call, relay(), metadata) as (_, upstream):
-                started.set_result(upstream)
-                return upstream.result()
+            return self._result(call, relay(), metadata, started)
         except StatusError as error:
             raise failures[0] if failures else error from None
 
-    def _status_of(self, error: Any, link: Link) -> StatusError:
+    def _status_of(self, error: Any, call: Call, link: Link, since: float) -> StatusError:
+        """A failure also tells of the link, and of mindD."""
+        if link.heard_at < since < time.monotonic() - _LEAST_SILENCE and _is_overdue(call):
+            self._upstream.replace(link)
         if isinstance(error, grpc.FutureCancelledError):
-            return StatusError(StatusCode.CANCELLED, "context canceled")
+            return StatusError("CANCELLED", "context canceled")
         code = StatusCode.UNAVAILABLE if link.is_closed else error.code()
         if code is StatusCode.UNAUTHENTICATED:  # A fresh token would not help the caller.
-            return StatusError(StatusCode.UNAVAILABLE, f"guard: {OWN_TOKEN_REFUSED}")
+            return StatusError("UNAVAILABLE", f"guard: {OWN_TOKEN_REFUSED}")
         if code is StatusCode.UNAVAILABLE:
             self._on_outage()  # What comes back may be configured differently.
             return _unavailable()
@@ -110,7 +114,7 @@ def _start(link: Link, call: Call, request: Any, metadata: _Metadata) -> Any:
         raise _unavailable() from None
     except RuntimeError:  # No thread could start, but the request may have left.
         link.is_stuck = True
-        raise StatusError(StatusCode.UNAVAILABLE, out_of_threads().message) from None
+        raise StatusError("UNAVAILABLE", out_of_threads().message) from None
     call.on_end(upstream.cancel)
     return upstream
 
@@ -122,9 +126,7 @@ def _is_overdue(call: Call) -> bool:
 
 
 def _unavailable() -> StatusError:
-    return StatusError(
-        StatusCode.UNAVAILABLE, "guard: mindD is unavailable; the guard's log says why"
-    )
+    return StatusError("UNAVAILABLE", "guard: mindD is unavailable; the guard's log says why")
 
 
 def _in_larger_chunks(replies: Iterator[artifact.GetResponse]) -> Iterator[artifact.GetResponse]:

@@ -21,7 +21,7 @@ from hived_memory.tokens import DEVELOPMENT_PUBLIC_KEY, SigningKey
 class Guard(Server):
     """Confines each call, and forwards it to mindD under a token of its own.
 
-    `intercept` wraps the whole chain, for tests. `log` receives the access log.
+    `intercept` sees each call before the policy does, for tests. `log` receives the access log.
     """
 
     fence_trust = fence.TRUST

@@ -3,8 +3,6 @@
 import threading
 from collections.abc import Callable
 
-from grpc import StatusCode
-
 from hived_memory.errors import HivedMemoryError, TokenError
 from hived_memory.server.call import StatusError
 from hived_memory.server.log import ERROR, INFO, WARN, Log
@@ -51,7 +49,7 @@ class TenancyWatch:
         if self._problem:
             self._has_probed.wait(_FIRST_PROBE_SECONDS)
             if problem := self._problem:
-                raise StatusError(StatusCode.UNAVAILABLE, f"guard: {problem}")
+                raise StatusError("UNAVAILABLE", f"guard: {problem}")
 
     def probe_soon(self) -> None:
         self._is_due.set()

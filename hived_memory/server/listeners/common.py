@@ -7,8 +7,6 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from grpc import StatusCode
-
 from hived_memory.errors import ConfigError
 from hived_memory.rpcs import MAX_MESSAGE_BYTES
 from hived_memory.server.call import Call, StatusError
@@ -55,6 +53,6 @@ def dialable(address: str, port: int) -> str:
 def check_size(size: int) -> None:
     if size > MAX_MESSAGE_BYTES:
         raise StatusError(
-            StatusCode.RESOURCE_EXHAUSTED,
+            "RESOURCE_EXHAUSTED",
             f"grpc: received message larger than max ({size} vs. {MAX_MESSAGE_BYTES})",
         )

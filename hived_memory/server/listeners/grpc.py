@@ -12,7 +12,6 @@ from urllib.parse import quote
 
 import grpc
 from google.protobuf.message import DecodeError
-from grpc import StatusCode
 from grpc_health.v1 import health, health_pb2  # type: ignore[import-untyped]
 from grpc_reflection.v1alpha import reflection, reflection_pb2  # type: ignore[import-untyped]
 
@@ -24,7 +23,7 @@ from hived_memory.server import config
 from hived_memory.server.call import Call, StatusError
 from hived_memory.server.listeners.common import Service, check_size, dialable
 from hived_memory.server.listeners.pool import Pool, out_of_threads
-from hived_memory.server.shares import seats
+from hived_memory.server.shares.limits import CALLS_PER_RUN, THREADS
 
 _SERVICES = sorted({rpc.service for rpc in rpcs.ALL})
 _REFLECTION = [f"grpc.reflection.{version}.ServerReflection" for version in ("v1", "v1alpha")]
@@ -33,12 +32,12 @@ _MAX_STATUS_LENGTH = 2000  # A client drops a call whose trailers pass 8 KiB.
 _OPTIONS = [
     *window(256 * 1024),  # What gRPC buffers for each call that is waiting for its turn.
     # Below a Run's share, so that a burst on one connection queues in the client.
-    ("grpc.max_concurrent_streams", seats.CALLS_PER_RUN - 48),
+    ("grpc.max_concurrent_streams", CALLS_PER_RUN - 48),
     # Above mindD's limit, so that a request a little too large is refused in mindD's words.
     ("grpc.max_receive_message_length", 2 * rpcs.MAX_MESSAGE_BYTES),
     ("grpc.max_metadata_size", 256 * 1024),
-    ("grpc.server.max_pending_requests", seats.THREADS),
-    ("grpc.server.max_pending_requests_hard_limit", 2 * seats.THREADS),
+    ("grpc.server.max_pending_requests", THREADS),
+    ("grpc.server.max_pending_requests_hard_limit", 2 * THREADS),
     # grpc-go's keepalive enforcement, which mindD leaves as it is.
     ("grpc.http2.min_ping_interval_without_data_ms", 5 * 60 * 1000),
     ("grpc.http2.max_ping_strikes", 2),
@@ -47,6 +46,11 @@ _OPTIONS = [
 
 POOL.AddSerializedFile(health_pb2.DESCRIPTOR.serialized_pb)
 POOL.AddSerializedFile(reflection_pb2.DESCRIPTOR.serialized_pb)
+
+
+class _Routes(dict[str, Any], grpc.GenericRpcHandler):
+    def service(self, handler_call_details: grpc.HandlerCallDetails) -> Any:
+        return self.get(handler_call_details.method)
 
 
 class GrpcListener:
@@ -60,12 +64,12 @@ class GrpcListener:
         if settings.uds:
             _check_socket_path(settings.uds)
         prepare_process()
-        self._pool = Pool(seats.THREADS)
+        self._pool = Pool(THREADS)
         self._server = grpc.server(self._pool, options=[*_OPTIONS, ("grpc.so_reuseport", shared)])
         # Its other mode sends under a lock that grpcio's one serving thread takes too: a deadlock.
         self._health = health.HealthServicer(experimental_non_blocking=False)
         self.set_serving(True)
-        self._add_services()
+        self._server.add_generic_rpc_handlers([self._routes()])
         try:
             self.port = self._listen(address, credentials) if address else 0
             self.unix_endpoint = self._listen_on_socket(settings.uds) if settings.uds else None
@@ -114,12 +118,12 @@ class GrpcListener:
         path.chmod(0o660)
         return f"unix:{path.absolute()}"
 
-    def _add_services(self) -> None:
+    def _routes(self) -> _Routes:
         # Every method is served as if its requests streamed, which is the same on the wire. The
         # handler then runs before the request is read, and can count a call that never sends one.
-        methods: dict[str, dict[str, Any]] = {name: {} for name in _SERVICES}
+        routes = _Routes()
         for rpc in rpcs.ALL:
-            methods[rpc.service][rpc.name] = (
+            routes[rpc.path] = (
                 grpc.stream_stream_rpc_method_handler(partial(self._stream, rpc))
                 if rpc.streams
                 else grpc.stream_unary_rpc_method_handler(partial(self._answer, rpc))
@@ -128,49 +132,46 @@ class GrpcListener:
             [*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME], POOL
         )
         for name in _REFLECTION:  # The two versions differ in name only.
-            methods[name] = {
-                "ServerReflectionInfo": grpc.stream_stream_rpc_method_handler(
-                    partial(self._without_token, servicer.ServerReflectionInfo),
-                    reflection_pb2.ServerReflectionRequest.FromString,
-                    reflection_pb2.ServerReflectionResponse.SerializeToString,
-                )
-            }
+            routes[f"/{name}/ServerReflectionInfo"] = grpc.stream_stream_rpc_method_handler(
+                partial(self._without_token, servicer.ServerReflectionInfo),
+                reflection_pb2.ServerReflectionRequest.FromString,
+                reflection_pb2.ServerReflectionResponse.SerializeToString,
+            )
         health_codec = (
             health_pb2.HealthCheckRequest.FromString,
             health_pb2.HealthCheckResponse.SerializeToString,
         )
-        methods[health.SERVICE_NAME] = {
-            "Check": grpc.unary_unary_rpc_method_handler(self._health.Check, *health_codec),
-            "Watch": grpc.unary_stream_rpc_method_handler(
-                partial(self._without_token, self._watch_health), *health_codec
-            ),
-        }
-        self._server.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler(*each) for each in methods.items()]
+        routes[f"/{health.SERVICE_NAME}/Check"] = grpc.unary_unary_rpc_method_handler(
+            self._health.Check, *health_codec
         )
-
-    def _check_thread(self) -> None:
-        if self._pool.is_overflow:
-            raise out_of_threads()
+        routes[f"/{health.SERVICE_NAME}/Watch"] = grpc.unary_stream_rpc_method_handler(
+            partial(self._without_token, self._watch_health), *health_codec
+        )
+        return routes
 
     def _answer(self, rpc: rpcs.Rpc[Any, Any], frames: Iterator[bytes], context: Any) -> Any:
-        read = partial(_upload if rpc.uploads else _only_request, rpc, frames)
         try:
-            self._check_thread()
-            return self._service.answer(_call(rpc, context), read).SerializeToString()
+            return self._reply(rpc, frames, context).SerializeToString()
         except StatusError as error:
             _abort(context, error)
 
     def _stream(
         self, rpc: rpcs.Rpc[Any, Any], frames: Iterator[bytes], context: Any
     ) -> Iterator[bytes]:
-        read = partial(_only_request, rpc, frames)
         try:
-            self._check_thread()
-            for reply in self._service.answer(_call(rpc, context), read):
+            for reply in self._reply(rpc, frames, context):
                 yield reply.SerializeToString()
         except StatusError as error:
             _abort(context, error)
+
+    def _reply(self, rpc: rpcs.Rpc[Any, Any], frames: Iterator[bytes], context: Any) -> Any:
+        if self._pool.is_overflow:
+            raise out_of_threads()
+        # Reversed, so that the first value of a repeated key counts.
+        headers = dict(context.invocation_metadata()[::-1])
+        call = Call(rpc, headers, partial(_time_remaining, context), partial(_on_end, context))
+        read = partial(_upload if rpc.uploads else _only_request, rpc, frames)
+        return self._service.answer(call, read)
 
     def _watch_health(self, request: Any, context: Any) -> Iterator[Any]:
         statuses = self._health.Watch(request, context)
@@ -181,24 +182,22 @@ class GrpcListener:
         self, method: Callable[[Any, Any], Iterator[Any]], requests: Any, context: Any
     ) -> Iterator[Any]:
         try:
-            self._check_thread()
+            if self._pool.is_overflow:
+                raise out_of_threads()
             with self._service.without_token():
                 yield from method(requests, context)
         except StatusError as error:
             _abort(context, error)
 
 
-def _call(rpc: rpcs.Rpc[Any, Any], context: Any) -> Call:
-    def time_remaining() -> float | None:
-        seconds: float = context.time_remaining()
-        return seconds if seconds < _NO_DEADLINE else None
+def _time_remaining(context: Any) -> float | None:
+    seconds: float = context.time_remaining()
+    return seconds if seconds < _NO_DEADLINE else None
 
-    def on_end(callback: Callable[[], None]) -> None:
-        if not context.add_callback(callback):
-            callback()
 
-    # Reversed, so that the first value of a repeated key counts.
-    return Call(rpc, dict(context.invocation_metadata()[::-1]), time_remaining, on_end)
+def _on_end(context: Any, callback: Callable[[], None]) -> None:
+    if not context.add_callback(callback):
+        callback()
 
 
 def _abort(context: grpc.ServicerContext, error: StatusError) -> NoReturn:
@@ -213,14 +212,14 @@ def _read(rpc: rpcs.Rpc[Any, Any], frames: Iterator[bytes]) -> Any:
         check_size(len(frame))
         return rpc.request.FromString(frame)
     except grpc.RpcError:
-        raise StatusError(StatusCode.CANCELLED, "context canceled") from None
+        raise StatusError("CANCELLED", "context canceled") from None
     except DecodeError:
-        raise StatusError(StatusCode.INTERNAL, "grpc: error unmarshalling request") from None
+        raise StatusError("INTERNAL", "grpc: error unmarshalling request") from None
 
 
 def _only_request(rpc: rpcs.Rpc[Any, Any], frames: Iterator[bytes]) -> Any:
     if (request := _read(rpc, frames)) is None:
-        raise StatusError(StatusCode.INTERNAL, "grpc: the call sent no request")
+        raise StatusError("INTERNAL", "grpc: the call sent no request")
     return request
 
 

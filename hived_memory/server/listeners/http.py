@@ -18,7 +18,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from hived_memory.server.call import Ending, StatusError
 from hived_memory.server.listeners.common import dialable
 from hived_memory.server.listeners.pool import Pool
-from hived_memory.server.shares.seats import THREADS
+from hived_memory.server.shares.limits import THREADS
 
 T = TypeVar("T")
 

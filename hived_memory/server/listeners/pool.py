@@ -1,5 +1,6 @@
 """Threads for calls: as many as are open, and only a few once a burst is over."""
 
+import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,6 +11,9 @@ from typing import Any
 from hived_memory.server.call import StatusError
 
 _SPARE_THREADS = 16
+_DONE: Future[Any] = Future()
+"""Stands for every job, since neither listener waits for one or asks how it went."""
+_DONE.set_result(None)
 
 
 class Pool(ThreadPoolExecutor):
@@ -22,7 +26,8 @@ class Pool(ThreadPoolExecutor):
     def __init__(self, most: int) -> None:
         self._most = most
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
         self._alive = 0
         self._spare = 0
         """Below 0 while jobs wait for a thread."""
@@ -35,22 +40,21 @@ class Pool(ThreadPoolExecutor):
         return threading.get_ident() == self._reserve.ident
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        future: Future[Any] = Future()
-        with self._changed:
+        with self._lock:
             needs_thread = self._spare <= 0 and self._alive < self._most
             self._alive += needs_thread
             self._spare -= not needs_thread
-        job = partial(_run, future, partial(function, *args, **kwargs))
+        job = partial(function, *args, **kwargs)
         try:
             if needs_thread:
                 threading.Thread(target=self._work, name="rpc", daemon=True).start()
         except RuntimeError:
-            with self._changed:
+            with self._lock:
                 self._alive -= 1
             self._overflow.put(job)
         else:
             self._jobs.put(job)
-        return future
+        return _DONE
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         with self._changed:
@@ -62,13 +66,13 @@ class Pool(ThreadPoolExecutor):
 
     def _refuse(self) -> None:
         while job := self._overflow.get():
-            job()
+            _run(job)
 
     def _work(self) -> None:
         while job := self._jobs.get():
-            job()
+            _run(job)
             del job  # Or an idle thread would hold on to its last request.
-            with self._changed:
+            with self._lock:
                 if self._spare >= _SPARE_THREADS:
                     break
                 self._spare += 1
@@ -84,8 +88,8 @@ def out_of_threads() -> StatusError:
     )
 
 
-def _run(future: Future[Any], job: Callable[[], Any]) -> None:
+def _run(job: Callable[[], Any]) -> None:
     try:
-        future.set_result(job())
-    except BaseException as error:
-        future.set_exception(error)
+        job()
+    except BaseException as error:  # Its text may quote a payload.
+        logging.getLogger(__name__).error("a call's thread failed with %s", type(error).__name__)

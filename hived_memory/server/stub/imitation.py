@@ -6,8 +6,8 @@ from typing import Any
 from hived_memory import mapping
 from hived_memory.errors import TokenError
 from hived_memory.server.auth import Authenticator
-from hived_memory.server.call import Call, Clock, StatusError
-from hived_memory.server.policy import Policy, go_name
+from hived_memory.server.call import Call, Clock, StatusError, go_name
+from hived_memory.server.policy import Policy
 from hived_memory.server.reach import NOWHERE, Reach
 from hived_memory.tokens import Verifier
 
@@ -37,7 +37,5 @@ class MinddPolicy(Policy):
         try:
             self._judge(call, "", first)
         except StatusError as error:
-            raise StatusError(
-                "INVALID_ARGUMENT",
-                f"expected PutInit: rpc error: code = {go_name(error.code)} desc = {error.message}",
-            ) from None
+            cause = f"rpc error: code = {go_name(error.status)} desc = {error.message}"
+            raise StatusError("INVALID_ARGUMENT", f"expected PutInit: {cause}") from None

@@ -1,16 +1,13 @@
 """The stub as a server that runs inside the caller's process."""
 
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
-from hived_memory.server.auth import Authenticator
 from hived_memory.server.base import Server
-from hived_memory.server.call import Call, Clock, Handler, Layer
+from hived_memory.server.call import Clock, Handler, Layer
 from hived_memory.server.config import Config
-from hived_memory.server.policy import Policy
 from hived_memory.server.stub.configured import open_backend
 from hived_memory.server.stub.imitation import MinddAuthenticator, MinddPolicy
 
@@ -19,7 +16,7 @@ class Stub(Server):
     """Serves mindD's protocol from SQLite, and confines each Run unless `as_mindd` is set.
 
     Without `data`, what is stored outlasts `stop` and `start`, but not this object or its `with`.
-    `intercept` wraps the whole chain, for tests. `log` receives the access log.
+    `intercept` sees each call before the policy does, for tests. `log` receives the access log.
     """
 
     def __init__(
@@ -43,17 +40,16 @@ class Stub(Server):
         self._memory.close()
         self._in_memory = None
 
-    def answer(self, call: Call, read: Callable[[], Any]) -> Any:
-        return self._chain(call, read()) if self._as_mindd else super().answer(call, read)
-
     def _confined(self, backend: Handler, running: ExitStack) -> Handler:
         return backend if self._as_mindd else super()._confined(backend, running)
 
-    def _judges(self) -> tuple[Authenticator, Policy]:
+    def _judged(self, backend: Handler) -> Handler:
         if not self._as_mindd:
-            return super()._judges()
-        keys, clock = self.config.auth.paseto.keys, self._clock
-        return MinddAuthenticator(keys, clock=clock), MinddPolicy(self.config.policy, clock=clock)
+            return super()._judged(backend)
+        authenticator = MinddAuthenticator(self.config.auth.paseto.keys, clock=self._clock)
+        policy = MinddPolicy(self.config.policy, clock=self._clock)
+        chain = self._intercept(authenticator.layer(policy.layer(backend)))
+        return lambda call, read: chain(call, read())
 
     def _open_backend(self, running: ExitStack) -> Handler:
         backend = self._in_memory or open_backend(
