@@ -112,10 +112,11 @@ class Gate:
         if self._is_draining:
             self.drain()
         by_tenant: defaultdict[str, set[Record]] = defaultdict(set)
-        for capability in (call.capability for call in calls if call.may_idle):
-            if not capability.reach.is_operator:
-                tenant = capability.tenant
-                by_tenant[tenant].add(self._record(tenant, capability.reach.run))
+        for call in calls:
+            tenant, reach = call.capability.tenant, call.capability.reach
+            # Not for a plain read, which should not leave a record of a Run that never began.
+            if not reach.is_operator and (call.may_idle or not call.rpc.streams):
+                by_tenant[tenant].add(self._record(tenant, reach.run))
         for records in by_tenant.values():
             with suppress(StatusError):  # Each is then read alone, and fails alone.
                 Record.read_together(records)

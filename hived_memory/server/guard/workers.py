@@ -59,32 +59,35 @@ class Crew(Place):
         os.ftruncate(self.board_file, BOARD_BYTES)
         self.board = _board_in(self.board_file)
         self.is_stopping = threading.Event()
-        self._others = [_Other(self) for _ in range(size - 1)]
+        self._size = size
+        self._others: list[_Other] = []
 
     @contextmanager
     def at_work(self) -> Iterator[None]:
         """Once the first is serving. All serve inside the block, and all drain from its end."""
         try:
+            for _ in range(self._size - 1):
+                self._others.append(_Other(self))
             for other in self._others:
-                other.start()
-            for other in self._others:
-                if problem := other.ask((self.guard.config, self.ports), _START_SECONDS):
+                if problem := other.set_to_work():
                     raise ConfigError(f"a worker could not start: {problem}")
                 threading.Thread(target=other.replace_whenever_it_dies, daemon=True).start()
             yield
         finally:
             self.is_stopping.set()
             for other in self._others:
-                other.terminate()
+                other.process.terminate()
 
     def join(self) -> None:
         for other in self._others:
-            other.join(self.guard.config.server.shutdown_timeout + _ANSWER_SECONDS)
+            with suppress(subprocess.TimeoutExpired):
+                other.process.wait(self.guard.config.server.shutdown_timeout + _ANSWER_SECONDS)
+            other.process.kill()
 
     def reload_others(self, config: Config) -> None:
         for other in self._others:
             if other.ask(config):
-                other.kill()  # Its successor starts with the new config.
+                other.process.kill()  # Its successor starts with the new config.
 
     def metrics_of_others(self) -> Iterable[Any]:
         return [metric for other in self._others for metric in other.metrics()]
@@ -96,21 +99,24 @@ class _Other:
     def __init__(self, crew: Crew) -> None:
         self._crew = crew
         self._asking = threading.RLock()
-        self._process: subprocess.Popen[bytes] | None = None
         self._metrics: list[Any] = []
         self._metrics_of_the_dead: list[Any] = []
         """Without them the sums would fall, which reads as a restart and then a spike."""
+        self._start()
 
-    def start(self) -> None:
+    def _start(self) -> None:
         self._pipe, theirs = Pipe()
         with theirs:
             files = theirs.fileno(), self._crew.board_file
-            self._process = subprocess.Popen(
+            self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, *map(str, files)],
                 pass_fds=files,
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
                 start_new_session=True,  # A terminal's signals are for the first.
             )
+
+    def set_to_work(self) -> Any:
+        return self.ask((self._crew.guard.config, self._crew.ports), _START_SECONDS)
 
     def ask(self, order: object, seconds: float = _ANSWER_SECONDS) -> Any:
         """Its answer; or, as text, what went wrong."""
@@ -119,7 +125,7 @@ class _Other:
                 self._pipe.send(order)
                 if self._pipe.poll(seconds):
                     return self._pipe.recv()
-            self.kill()
+            self.process.kill()
             return "it did not answer"
 
     def metrics(self) -> list[Any]:
@@ -130,46 +136,30 @@ class _Other:
 
     def replace_whenever_it_dies(self) -> None:
         crew, log = self._crew, self._crew.guard.log
-        while self._process:
-            status = self._process.wait()
+        while True:
+            status = self.process.wait()
             if crew.is_stopping.wait(_RESTART_SECONDS):
                 return
             log.write(ERROR, "a worker ended, and is being replaced", status=status)
             with self._asking:
                 self._bury_metrics()
                 try:
-                    self.start()
-                    problem = self.ask((crew.guard.config, crew.ports), _START_SECONDS)
+                    self._start()
+                    problem = self.set_to_work()
                 except OSError as error:
                     problem = error.strerror
             if problem:
                 log.write(ERROR, "a worker could not start", error=problem)
             if crew.is_stopping.is_set():
-                self.terminate()
-
-    def terminate(self) -> None:
-        if self._process:
-            self._process.terminate()
-
-    def kill(self) -> None:
-        if self._process:
-            self._process.kill()
-
-    def join(self, seconds: float) -> None:
-        with suppress(subprocess.TimeoutExpired):
-            if self._process:
-                self._process.wait(seconds)
-        self.kill()
+                self.process.terminate()
 
     def _bury_metrics(self) -> None:
         if self._metrics:
             from hived_memory.server.metrics import summed
 
             counts = [each for each in self._metrics if each.type != "gauge"]
-            self._metrics, self._metrics_of_the_dead = (
-                [],
-                summed(self._metrics_of_the_dead + counts),
-            )
+            self._metrics_of_the_dead = summed(self._metrics_of_the_dead + counts)
+            self._metrics = []
 
 
 def _board_in(file: int) -> memoryview:
