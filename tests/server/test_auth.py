@@ -131,6 +131,21 @@ def test_expiry_ends_all_that_a_token_has_open(lab, start):
     assert lab.caller(server, run_claims("a"), ttl=9999).download("run.a.file") == b"good"
 
 
+def test_a_request_that_is_held_back_until_its_token_has_expired_is_refused(lab, start):
+    clock, has_expired = Clock(), threading.Event()
+    a = lab.run(start(clock=clock))
+
+    def late_request():
+        has_expired.wait(20)
+        yield rpcs.KV_PUT.request(namespace="hived", key="run/a/x").SerializeToString()
+
+    put = a.channel.stream_unary(rpcs.KV_PUT.path).future(late_request(), metadata=a.metadata)
+    a.get("run/a/x")
+    clock.now += 700
+    has_expired.set()
+    assert refusal(put.result) == EXPIRED
+
+
 def test_as_mindd_a_stream_outlives_its_token(lab):
     clock, spy = Clock(), Spy(rpcs.EPISODIC_TAIL)
     mindd = lab.mindd(clock=clock, intercept=spy)

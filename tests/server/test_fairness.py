@@ -7,7 +7,7 @@ import grpc
 import pytest
 
 from hived_memory import Event, Issuer, RateLimitedError, Run, RunMemory, rpcs
-from hived_memory.server.shares import limits, pace, streams
+from hived_memory.server.shares import limits, pace, passage, streams
 from tests.server.harness import (
     KEEPER_KEY,
     WITH_GATEWAY,
@@ -20,6 +20,13 @@ from tests.server.harness import (
 )
 
 WAIT = {"key": "run/a/lock", "ttl": {"seconds": 1}, "wait_for": {"seconds": 60}}
+PATIENT, IMPATIENT = 2000, 10
+"""Deadlines, for calls that are to wait for their turn and for those that are to be refused it."""
+
+
+@pytest.fixture
+def _short_patience(monkeypatch):
+    monkeypatch.setattr(passage, "_PATIENCE", 0.01)
 
 
 def test_a_run_that_opens_very_many_idle_calls_is_held_to_its_share(lab, monkeypatch):
@@ -45,7 +52,8 @@ def test_a_run_that_opens_very_many_idle_calls_is_held_to_its_share(lab, monkeyp
     assert next(a.start(rpcs.EPISODIC_TAIL, include_historical=True)) == event
 
 
-def test_calls_that_send_no_request_hold_up_no_other_run(lab):
+def test_calls_that_send_no_request_hold_up_no_other_run(lab, monkeypatch):
+    monkeypatch.setattr(passage, "STALL_SECONDS", 0.05)
     stub, done = lab.stub(), threading.Event()
     lab.callback(done.set)
 
@@ -88,17 +96,18 @@ class Gate(Spy):
         return handler(call, request)
 
 
+@pytest.mark.usefixtures("_short_patience")
 def test_large_calls_of_one_run_go_one_at_a_time_and_others_pass_them(lab):
     gate = Gate(lab, rpcs.KV_PUT)
     guard = lab.guard(lab.mindd(intercept=gate))
     a, b, large = lab.run(guard, "a"), lab.run(guard, "b"), bytes(2_500_000)
     a.put("run/a/x", large)
     gate.is_open.clear()
-    puts = [a.start(rpcs.KV_PUT, key=f"run/a/{n}", value=large) for n in range(3)]
+    puts = [a.start(rpcs.KV_PUT, PATIENT, key=f"run/a/{n}", value=large) for n in range(3)]
     eventually(lambda: gate.held)
 
     assert b.put("run/b/x", large).version == 1
-    refused = refusal(a.put, "run/a/late", large, timeout=1.5)
+    refused = refusal(a.put, "run/a/late", large, timeout=IMPATIENT)
     assert refused.startswith("RESOURCE_EXHAUSTED: too many bytes in flight")
     assert len(gate.held) == 1
     gate.is_open.set()
@@ -106,17 +115,18 @@ def test_large_calls_of_one_run_go_one_at_a_time_and_others_pass_them(lab):
     assert not a.get("run/a/late").found
 
 
+@pytest.mark.usefixtures("_short_patience")
 def test_a_commit_that_is_refused_its_turn_is_not_in_doubt(lab):
     gate = Gate(lab, rpcs.KV_PUT)
     stub = lab.stub(intercept=gate)
     issuer = Issuer(endpoint=stub.endpoint, signing_key=KEEPER_KEY.secret_hex)
     with RunMemory(
-        issuer.grant(Run("acme", "researcher", "a")), timeout=1.5, retry_for=0
+        issuer.grant(Run("acme", "researcher", "a")), timeout=IMPATIENT, retry_for=0
     ) as memory:
         memory.resume()
         gate.is_open.clear()
         a = lab.run(stub)
-        puts = [a.start(rpcs.KV_PUT, key=f"run/a/{n}") for n in range(20)]
+        puts = [a.start(rpcs.KV_PUT, PATIENT, key=f"run/a/{n}") for n in range(20)]
         eventually(lambda: len(gate.held) == 16)
         with pytest.raises(RateLimitedError):
             memory.commit({"step": 1}, [Event("once")])
@@ -126,6 +136,7 @@ def test_a_commit_that_is_refused_its_turn_is_not_in_doubt(lab):
         assert [entry.type for entry in memory.transcript.read()] == ["once"]
 
 
+@pytest.mark.usefixtures("_short_patience")
 @pytest.mark.parametrize("http", [False, True], ids=["grpc", "http"])
 def test_an_upload_waits_for_its_turn_and_a_silent_one_is_cut(lab, monkeypatch, http):
     spy, done = Spy(rpcs.ARTIFACT_PUT), threading.Event()
@@ -145,12 +156,12 @@ def test_an_upload_waits_for_its_turn_and_a_silent_one_is_cut(lab, monkeypatch, 
         endpoint=guard.http_endpoint if http else guard.endpoint, signing_key=KEEPER_KEY.secret_hex
     )
     grant, data = issuer.grant(Run("acme", "researcher", "a")), b"data" * 20_000
-    impatient = lab.enter_context(RunMemory(grant, timeout=0.5, retry_for=0))
+    impatient = lab.enter_context(RunMemory(grant, timeout=IMPATIENT, retry_for=0))
     with pytest.raises(RateLimitedError, match="too many uploads"):
         impatient.artifacts.put("file", data)
-    with RunMemory(grant, timeout=0.5) as memory, ThreadPoolExecutor() as pool:
+    with RunMemory(grant, timeout=IMPATIENT) as memory, ThreadPoolExecutor() as pool:
         upload = pool.submit(memory.artifacts.put, "file", data)
-        monkeypatch.setattr(streams, "SILENT_UPLOAD_SECONDS", 0.6)
+        monkeypatch.setattr(streams, "SILENT_UPLOAD_SECONDS", 0.4)
         assert refusal(silent.result) == "UNAVAILABLE: the upload was silent for too long"
         upload.result(15)
         assert memory.artifacts.get("file") == data
@@ -189,6 +200,7 @@ def test_a_stalled_reader_lets_go_of_mindd_and_misses_nothing(
     assert len(spy.calls) > 1
 
 
+@pytest.mark.usefixtures("_short_patience")
 def test_small_calls_are_paced_only_if_they_queue_beside_another_run(lab, monkeypatch):
     paced = []
     monkeypatch.setattr(pace.Pace, "charge", lambda _, seconds: paced.append(seconds) or 0)
@@ -199,10 +211,10 @@ def test_small_calls_are_paced_only_if_they_queue_beside_another_run(lab, monkey
     assert lab.run(stub, "b").put("run/b/x") and a.put("run/a/x") and a.put("run/a/y")
     gate.is_open.clear()
     assert not paced
-    puts = [a.start(rpcs.KV_PUT, key=f"run/a/{n}") for n in range(3)]
+    puts = [a.start(rpcs.KV_PUT, PATIENT, key=f"run/a/{n}") for n in range(3)]
     eventually(lambda: len(gate.held) == 3)
-    puts += [a.start(rpcs.KV_PUT, key=f"run/a/{n}") for n in range(3, 40)]
-    assert refusal(a.put, "run/a/late", timeout=0.5).startswith("RESOURCE_EXHAUSTED")
+    puts += [a.start(rpcs.KV_PUT, PATIENT, key=f"run/a/{n}") for n in range(3, 40)]
+    assert refusal(a.put, "run/a/late", timeout=IMPATIENT).startswith("RESOURCE_EXHAUSTED")
     gate.is_open.set()
     assert all(put.result() for put in puts)
     assert 0 < len([seconds for seconds in paced if seconds]) <= len(puts) - 3

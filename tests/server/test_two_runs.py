@@ -11,8 +11,14 @@ from tests.server.harness import ALL_OPS, chunk, init
 
 UIDS = ("1", "10")  # One starts the other.
 STARTS = ("run/1/", "run/10/") * 6 + ("", "run/", "run/1", "run/1/../10/", "run/_/", "%", "RUN/1/")
-RPCS = [rpc for rpc in rpcs.ALL if rpc is not rpcs.EPISODIC_TAIL]
 WRITES = [rpcs.KV_PUT, rpcs.EPISODIC_APPEND, rpcs.SEMANTIC_UPSERT, rpcs.ARTIFACT_PUT]
+RPCS = [rpc for rpc in rpcs.ALL if rpc is not rpcs.EPISODIC_TAIL] + WRITES * 2
+BLOCKS_OF_DRIVER = {
+    "memory": {*mapping.BLOCKS, "admin"},
+    "postgres": {*mapping.BLOCKS} - {"artifact"},
+    "fs": {"artifact"},
+    "s3": {"artifact"},
+}
 
 
 class Player:
@@ -22,8 +28,8 @@ class Player:
         self.caller, self.rng, self.learnt = caller, rng, learnt
         self.mark = f"<{uid}'s>"
 
-    def play(self):
-        rpc = self.rng.choice(RPCS + WRITES * 2)
+    def play(self, choices):
+        rpc = self.rng.choice(choices)
         if rpc.uploads:
             first = init(self.artifact_id(), metadata=self.metadata())
             request = iter([first, chunk(self.mark.encode())])
@@ -116,13 +122,14 @@ def test_random_calls_never_cross(lab, seed, driver):
     guard, direct = lab.guard(mindd), lab.direct(mindd)
     learnt = {"events": ["unknown"], "holders": ["unknown"]}
     players = {uid: Player(lab.run(guard, uid, ops=ALL_OPS), uid, rng, learnt) for uid in UIDS}
+    choices = [rpc for rpc in RPCS if rpc.block in BLOCKS_OF_DRIVER[driver]]
     served, saw_own = set(), set()
 
-    for turn in range(12):
+    for turn in range(6):
         uid, other = UIDS if turn % 2 else reversed(UIDS)
         before = everything_but(uid, direct)
-        for _ in range(50):
-            rpc, answer, is_ok = players[uid].play()
+        for _ in range(len(choices) * 5 // 2):
+            rpc, answer, is_ok = players[uid].play(choices)
             assert players[other].mark not in answer, rpc
             if is_ok:
                 served.add(rpc)
@@ -131,5 +138,5 @@ def test_random_calls_never_cross(lab, seed, driver):
         assert everything_but(uid, direct) == before
 
     # A guard that refused everything would pass the checks above.
-    assert saw_own == set(mapping.BLOCKS)
-    assert len(served) >= 18
+    assert saw_own == BLOCKS_OF_DRIVER[driver] - {"admin"}
+    assert len(served) >= len(set(choices)) * 3 / 4

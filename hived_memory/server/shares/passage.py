@@ -19,6 +19,8 @@ from hived_memory.server.sweeper import Sweeper
 LARGE = 128 * 1024
 STALL_SECONDS = 1.0
 _LONGEST_WAIT = 60.0
+_PATIENCE = 0.7
+"""The part of its deadline that a call may wait. With no time left, it might end in doubt."""
 _LARGE_TIME_SHARE, _WALK_TIME_SHARE, _FLOOD_TIME_SHARE = 1 / 4, 1 / 2, 3 / 2
 """How many such calls one Run may have under way on average, while other Runs are at work."""
 
@@ -161,6 +163,5 @@ class Passage:
                 account.flood_pace.charge(min(worked, STALL_SECONDS) / _FLOOD_TIME_SHARE)
 
     def _deadline(self) -> float:
-        """Some of the caller's time is left for the call itself, or it might end in doubt."""
         left = self._call.time_remaining()
-        return time.monotonic() + (_LONGEST_WAIT if left is None else left * 0.7)
+        return time.monotonic() + (_LONGEST_WAIT if left is None else left * _PATIENCE)

@@ -1,5 +1,6 @@
 from contextlib import ExitStack
 
+import grpc
 import pytest
 
 from hived_memory.server.config import Config
@@ -26,14 +27,20 @@ class Stubs(ExitStack):
         self.key = SigningKey.generate()
         self.clock = Clock()
 
-    def start(self, profile=None, *, data=None, intercept=None, **settings):
+    def start(self, profile=None, *, data=None, intercept=None, small_window=False, **settings):
         """A caller of a new stub: as mindD on the drivers of `profile`, or else the default."""
         config = Config.model_validate(stub_settings(self.key, profile or "memory", **settings))
         stub = Stub(
             config, data=data, as_mindd=bool(profile), clock=self.clock, intercept=intercept
         )
         self.enter_context(stub)
-        self.channel = self.enter_context(connect(stub.endpoint))
+        # The window no longer grows with the traffic, so a few replies stall a stream.
+        stalling = [("grpc.http2.bdp_probe", 0), ("grpc.enable_http_proxy", 0)]
+        self.channel = self.enter_context(
+            grpc.insecure_channel(stub.endpoint, stalling)
+            if small_window
+            else connect(stub.endpoint)
+        )
         return self.caller()
 
     def caller(self, tenant="acme"):

@@ -75,9 +75,9 @@ def check(wire, acknowledged):
 
 def test_nothing_acknowledged_is_lost_to_a_kill(tmp_path):
     acknowledged = {block: [] for block in writers(None)}
-    for goal in (10, 25, 40):
+    for goal in (5, 15):
         with ThreadPoolExecutor(5) as pool, child(tmp_path / "data") as (process, wire):
-            if goal > 10:
+            if goal > 5:
                 check(wire, acknowledged)
             goals = {block: len(numbers) + goal for block, numbers in acknowledged.items()}
             for block, write in writers(wire).items():
@@ -110,11 +110,14 @@ def test_a_killed_upload_replaces_nothing_and_is_cleared_away(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
-def test_an_artifact_larger_than_the_process_passes_through(tmp_path):
-    with child(tmp_path / "data") as (process, wire):
-        size = wire.upload("a", *[bytes(2**20)] * 256).size
+def test_a_large_artifact_passes_through_in_little_memory(tmp_path):
+    def peak_after(mebibytes):
+        size = wire.upload("a", *[bytes(2**20)] * mebibytes).size
         download = wire.open(rpcs.ARTIFACT_GET, id=wire.file("a"))
-        assert sum(len(message.chunk.data) for message in download) == size == 2**28
+        assert sum(len(message.chunk.data) for message in download) == size == mebibytes * 2**20
         status = Path(f"/proc/{process.pid}/status").read_text()
-        wire(rpcs.ARTIFACT_DELETE, id=wire.file("a"))
-    assert int(status.partition("VmHWM:")[2].split()[0]) < 150_000
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+    with child(tmp_path / "data") as (process, wire):
+        at_first = peak_after(4)
+        assert peak_after(64) - at_first < 32

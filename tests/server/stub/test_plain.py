@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hived_memory import rpcs
+from hived_memory.server.stub import artifact, episodic
 from tests.contract.wire import fails, seconds, wait_until
 
 MEGABYTE = bytes(1_000_000)
@@ -91,23 +92,23 @@ def test_a_cancelled_call_frees_its_thread(stubs, profile, rpc):
 
 
 def test_stalled_readers_hold_nobody_up_and_keep_their_snapshot(stubs, tmp_path):
-    wire = stubs.start(data=tmp_path / "data")
-    for n in range(20):
+    wire = stubs.start(data=tmp_path / "data", small_window=True)
+    for n in range(5):
         wire.put(f"{n:02}", MEGABYTE)
         wire.append(payload=MEGABYTE)
-    wire.upload("a", *[MEGABYTE] * 20)
+    wire.upload("a", *[MEGABYTE] * 5)
     scan = wire.open(rpcs.KV_SCAN, key_prefix=wire.name(), include_values=True)
     events = wire.open(rpcs.EPISODIC_RANGE, session_id=wire.name("s"))
     download = wire.open(rpcs.ARTIFACT_GET, id=wire.file("a"))
     for stream in (scan, events, download):
         next(stream)
 
-    wire.put("19", b"changed")
+    wire.put("04", b"changed")
     wire.append()
     wire.upload("a", b"changed")
-    assert [item.value == MEGABYTE for item in scan] == [True] * 19
-    assert [event.cursor for event in events] == list(range(2, 21))
-    assert b"".join(message.chunk.data for message in download) == MEGABYTE * 20
+    assert [item.value == MEGABYTE for item in scan] == [True] * 4
+    assert [event.cursor for event in events] == list(range(2, 6))
+    assert b"".join(message.chunk.data for message in download) == MEGABYTE * 5
     assert [path.read_bytes() for path in (tmp_path / "data-artifacts").iterdir()] == [b"changed"]
 
 
@@ -139,10 +140,12 @@ def test_a_cancelled_upload_leaves_no_file(stubs, tmp_path):
     assert not wire.stat("a").found
 
 
-def test_long_results_cross_page_boundaries_whole(stubs):
+def test_long_results_cross_page_boundaries_whole(stubs, monkeypatch):
+    monkeypatch.setattr(episodic, "_PAGE_EVENTS", 8)
+    monkeypatch.setattr(artifact, "_PAGE", 8)
     wire = stubs.start("postgres+s3")
     names = [f"{n:03}" for n in range(520)]
-    for name in names[:260]:
+    for name in names[:20]:
         wire.append()
         wire.upload(name, metadata=wire.mark)
     wire.put(names[0])
@@ -151,9 +154,9 @@ def test_long_results_cross_page_boundaries_whole(stubs):
     def cursors(**fields):
         return [event.cursor for event in wire.range(**fields)]
 
-    assert cursors() == list(range(1, 261))
-    assert cursors(reverse=True, limit=258) == list(range(260, 2, -1))
-    assert wire.listing(count=0) == wire.listing(count=0, filter=wire.mark) == names[:260]
+    assert cursors() == list(range(1, 21))
+    assert cursors(reverse=True, limit=18) == list(range(20, 2, -1))
+    assert wire.listing(count=0) == wire.listing(count=0, filter=wire.mark) == names[:20]
     items = wire(rpcs.KV_MULTI_GET, keys=map(wire.name, names)).items
     assert [item.key[-3:] for item in items] == [names[0], names[-1]]
 

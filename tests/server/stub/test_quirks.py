@@ -7,6 +7,7 @@ import grpc
 import pytest
 
 from hived_memory import rpcs
+from hived_memory.server.stub.quirks import memory
 from tests.contract.wire import DIMENSIONS, PROFILES, fails, seconds, status
 
 POSTGRES = FS = "postgres+fs"
@@ -125,13 +126,14 @@ def test_a_read_slides_a_ttl_even_to_shorten_it(stubs):
 
 
 @pytest.mark.parametrize("profile", [None, "memory", POSTGRES])
-def test_only_the_memory_driver_drops_a_slow_tail_reader(stubs, profile):
-    wire = stubs.start(profile)
+def test_only_the_memory_driver_drops_a_slow_tail_reader(stubs, monkeypatch, profile):
+    monkeypatch.setattr(memory, "_TAIL_BUFFER", 16)
+    wire = stubs.start(profile, small_window=True)
     for _ in range(8):  # More than gRPC buffers, so the stub is held up in the replay.
-        wire.append(payload=bytes(3_000_000))
+        wire.append(payload=bytes(200_000))
     tail = wire.open(rpcs.EPISODIC_TAIL, include_historical=True)
     cursors = [next(tail).cursor]
-    last = [wire.append().cursor for _ in range(260)][-1]
+    last = [wire.append().cursor for _ in range(20)][-1]
     ending = None
     try:
         while cursors[-1] < last:
@@ -141,7 +143,7 @@ def test_only_the_memory_driver_drops_a_slow_tail_reader(stubs, profile):
     tail.cancel()
     if profile == "memory":
         assert ending == "INTERNAL: tail: episodic/memory: subscriber lagged and was detached"
-        assert cursors == list(range(1, 8 + 256 + 1))
+        assert cursors == list(range(1, 8 + 16 + 1))
     else:
         assert cursors == list(range(1, last + 1))
 

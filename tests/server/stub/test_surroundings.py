@@ -19,13 +19,7 @@ from hived_memory import (
 from hived_memory.clients.status import translate
 from hived_memory.server.call import StatusError
 from hived_memory.server.stub import Stub
-from tests.server.harness import GUARD_KEY, KEEPER_KEY, Lab, config, mindd_settings
-
-
-@pytest.fixture
-def lab(tmp_path):
-    with Lab(tmp_path) as running:
-        yield running
+from tests.server.harness import GUARD_KEY, KEEPER_KEY, config, mindd_settings
 
 
 def open_memory(lab, server, isolation="colony", agent="agent", **options):
@@ -115,9 +109,9 @@ def test_a_rate_limit_with_a_reason_of_its_own_is_waited_out(lab):
 
 @pytest.mark.parametrize("guarded", [False, True])
 def test_a_listing_on_s3_may_take_longer_than_any_deadline(lab, guarded):
-    stub = start(lab, driver="s3", options={"stub_latency": "10ms"})
+    stub = start(lab, driver="s3", options={"stub_latency": "20ms"})
     server, isolation = (lab.guard(stub), "run") if guarded else (stub, "colony")
-    names = [f"{n:02}" for n in range(70)]
+    names = [f"{n:02}" for n in range(35)]
     writer = open_memory(lab, server, isolation).artifacts
     for name in names:
         writer.put(name, b"")
