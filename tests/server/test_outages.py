@@ -51,7 +51,8 @@ def test_silence_is_noticed_without_calls_and_ends_idle_streams(lab, monkeypatch
         eventually(lambda: is_healthy(a))
 
 
-def test_a_guard_serves_only_while_it_reaches_mindd(lab):
+def test_a_guard_notices_at_once_that_mindd_has_gone_and_recovers(lab, monkeypatch):
+    monkeypatch.setattr(upstream, "_WATCH_SECONDS", 60)
     mindd = lab.mindd()
     a = lab.run(lab.guard(mindd))
     eventually(lambda: is_healthy(a))

@@ -40,22 +40,36 @@ class Link:
         self.calls: set[object] = set()
         self.heard_at = 0.0
         self.watch: Any = None
-        self.has_broken = threading.Event()
+        self.watcher: threading.Thread | None = None
+        """It ends when the health stream does."""
         self.is_closed = False
         self.is_stuck = False
         """grpcio could not start its thread, after which no call on this channel ever ends."""
 
     def close(self) -> None:
         self.is_closed = True
-        self.has_broken.set()
         if self.is_stuck:
             never_finalize(self.channel)  # Closing it, or collecting it, would wait for its calls.
         else:
             self.channel.close()
 
+    def keep_watching(self) -> threading.Thread:
+        if not self.watcher or not self.watcher.is_alive():
+            self.watch = self.channel.unary_stream(f"{_HEALTH}/Watch")(b"")
+            self.watcher = threading.Thread(target=_read_to_end, args=[self.watch], daemon=True)
+            self.watcher.start()
+        return self.watcher
+
     def _method(self, rpc: rpcs.Rpc[Any, Any]) -> Any:
         method = bind(self.channel, rpc)
         return method if rpc.streams else method.future
+
+
+def _read_to_end(stream: Any) -> None:
+    """gRPC tells that a stream has broken only to one who has read all that came before."""
+    with suppress(grpc.RpcError, ValueError):
+        for _ in stream:
+            pass
 
 
 class Upstream:
@@ -113,14 +127,12 @@ class Upstream:
         """Checks once, and returns when it is time for the next check."""
         started = time.monotonic()
         try:
-            if not link.watch or link.watch.done():
-                link.has_broken.clear()
-                link.watch = link.channel.unary_stream(f"{_HEALTH}/Watch")(b"")
-                link.watch.add_done_callback(lambda _: link.has_broken.set())
+            watcher = link.keep_watching()
             link.channel.unary_unary(f"{_HEALTH}/Check")(b"", _WATCH_SECONDS)
             link.heard_at = time.monotonic()
             self._tell(link, is_reachable=True)
-            if not link.has_broken.wait(_WATCH_SECONDS):
+            watcher.join(_WATCH_SECONDS)
+            if watcher.is_alive():
                 return False
             self._tell(link, is_reachable=link.watch.code() is not StatusCode.UNAVAILABLE)
         except grpc.RpcError as error:
