@@ -16,7 +16,7 @@ from hived_memory.server.base import Server
 from hived_memory.server.config import Config
 from hived_memory.server.log import ERROR, INFO
 
-_M_ARENA_MAX = -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def serve(
@@ -60,10 +60,14 @@ def signals() -> Iterator[Iterator[int]]:
 
 def tune() -> None:
     """For a process that does nothing but serve, before it starts a thread."""
-    # glibc gives each few threads a heap of their own, and each heap keeps the large messages that
-    # it has freed: in a flood, that is more memory than all the rest.
-    with suppress(AttributeError):
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+    with suppress(AttributeError):  # Only glibc has it.
+        mallopt = ctypes.CDLL(None).mallopt
+        # It gives each few threads a heap of their own, and each heap keeps the large messages that
+        # it has freed: in a flood, that is more memory than all the rest.
+        mallopt(_M_ARENA_MAX, 1)
+        # The one heap keeps some spare room, or each large message would fault in fresh pages.
+        mallopt(_M_MMAP_THRESHOLD, 8 * 1024 * 1024)
+        mallopt(_M_TRIM_THRESHOLD, 16 * 1024 * 1024)
     gc.freeze()  # What the imports made lives for ever, so spare each collection the walk.
     # grpcio wakes each thread that waits for a stream ten times a second, so that a main thread can
     # see signals. None waits in ours, and 1,000 idle Tails measured 50% of a core, against 1% with
