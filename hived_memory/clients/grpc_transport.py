@@ -1,8 +1,8 @@
 """gRPC over TCP, TLS or a Unix socket, blocking and on asyncio."""
 
 import asyncio
+import logging
 import os
-import queue
 import sys
 from collections.abc import AsyncGenerator, Generator, Iterator
 from contextlib import closing, suppress
@@ -58,6 +58,10 @@ def _prepare_once() -> int:
     """Returns the id of the process that it prepared."""
     # Its fork handlers can deadlock a busy parent and abort the child, and we refuse calls there.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    # grpcio cancels an upload whose messages raise, and would log it. The caller knows already.
+    logging.getLogger("grpc._channel").addFilter(
+        lambda record: not (record.exc_info and record.exc_info[0] is aside.BrokenOffError)
+    )
     monkey = sys.modules.get("gevent.monkey")
     if monkey and monkey.is_module_patched("threading"):  # Or one call would block every greenlet.
         from grpc.experimental import gevent
@@ -92,13 +96,8 @@ class _Channel:
         proxy = [("grpc.enable_http_proxy", 0)] if endpoint.is_local else []
         self._open = partial(open_channel, api, endpoint, tls, *proxy)
         self._channel = self._open()
+        self._method = cache(partial(bind, self._channel))
         self._endpoint = endpoint
-        self._methods: dict[Rpc[Any, Any], Any] = {}
-
-    def _method(self, rpc: Rpc[Any, Any]) -> Any:
-        if rpc not in self._methods:
-            self._methods[rpc] = bind(self._channel, rpc)
-        return self._methods[rpc]
 
     def _error(self, error: Any) -> HivedMemoryError:
         error.__traceback__ = None  # It holds the call, which keeps a closed channel's socket open.
@@ -120,7 +119,7 @@ class BlockingGrpc(_Channel):
     def __init__(self, endpoint: Endpoint, tls: TLS | None) -> None:
         super().__init__(grpc, endpoint, tls)
         self._main_channel = self._open()
-        self._main_methods: dict[Rpc[Any, Any], Any] = {}
+        self._main_method = cache(partial(bind, self._main_channel))
 
     async def call(
         self, rpc: Rpc[Request, Reply], request: Request, headers: Headers, timeout: float
@@ -161,17 +160,8 @@ class BlockingGrpc(_Channel):
         timeout: float,
     ) -> Reply:
         def send(messages: Iterator[Request]) -> Reply:
-            started: queue.SimpleQueue[Any] = queue.SimpleQueue()
-
-            def until_broken_off() -> Iterator[Request]:
-                try:
-                    yield from messages
-                except aside.BrokenOffError:
-                    started.get().cancel()
-
             try:
-                started.put(call := self._method(rpc).future(until_broken_off(), timeout, headers))
-                return call.result()  # type: ignore[no-any-return]
+                return self._method(rpc)(messages, timeout, headers)  # type: ignore[no-any-return]
             except (grpc.RpcError, ValueError) as error:
                 raise self._error(error) from None
 
@@ -181,14 +171,10 @@ class BlockingGrpc(_Channel):
         aside.call(self._channel.close)
         self._main_channel.close()
 
-    def _main_method(self, rpc: Rpc[Any, Any]) -> Any:
-        if rpc not in self._main_methods:
-            self._main_methods[rpc] = bind(self._main_channel, rpc)
-        return self._main_methods[rpc]
-
     def _replace_main_channel(self) -> None:
         """Only this thread can still take the lock that it may have left held, so it closes it."""
-        interrupted, self._main_channel, self._main_methods = self._main_channel, self._open(), {}
+        interrupted, fresh = self._main_channel, self._open()
+        self._main_channel, self._main_method = fresh, cache(partial(bind, fresh))
         interrupted.close()
 
 
