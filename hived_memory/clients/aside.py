@@ -77,11 +77,12 @@ def iterate(items: Generator[T, None, None], *, may_idle: bool) -> Generator[T, 
     def take() -> tuple[list[T], Exception | None]:
         nonlocal has_ended
         batch: list[T] = []
-        until = time.monotonic() + _BATCH_SECONDS
+        until = 0.0
         with turn:
             try:
                 for item in items:
                     batch.append(item)
+                    until = until or time.monotonic() + _BATCH_SECONDS  # From the first item on.
                     if may_idle or time.monotonic() > until:
                         return batch, None
             except Exception as error:

@@ -8,13 +8,12 @@ from collections.abc import AsyncGenerator, Generator, Iterator
 from contextlib import aclosing, closing, suppress
 from functools import cache
 from typing import Any
+from urllib.parse import quote, unquote_to_bytes, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import grpc
-import httpx
+import httpcore
 import msgspec
-from google.protobuf import json_format
-from google.protobuf.message import Message
 
 from hived_memory import errors
 from hived_memory.clients import aside, protojson
@@ -25,7 +24,7 @@ from hived_memory.clients.transport import Headers
 from hived_memory.rpcs import EPISODIC_TAIL, Reply, Request, Rpc
 
 _Body = bytes | AsyncGenerator[bytes, None]
-_JSON = "content-type", "application/json"
+_CHUNKED = "transfer-encoding", "chunked"
 _STATUS_NAMES = {code.value[0]: code.name for code in grpc.StatusCode}
 
 
@@ -42,25 +41,31 @@ class _Status(msgspec.Struct):
 class _Line(msgspec.Struct):
     """One line of a streamed reply."""
 
-    result: dict[str, Any] | None = None
+    result: msgspec.Raw = msgspec.Raw()
     error: _Status | None = None
 
 
 class _Gateway(ABC):
     """The protocol. The two subclasses only move bytes.
 
-    They use httpx's transports without a client, whose cookies, redirects and merging of defaults
-    are of no use here, and take a fifth of a small call's time.
+    They use httpcore, on which httpx is built. What httpx adds, such as cookies and redirects, is
+    of no use here, and nearly doubles the client's work for a small call.
     """
 
     def __init__(self, endpoint: Endpoint, tls: TLS | None) -> None:
         self._endpoint = endpoint
         self._settings: dict[str, Any] = {
-            "verify": _ssl_context(tls),
+            "ssl_context": _ssl_context(tls) if tls else None,
             "proxy": _proxy_for(endpoint),
-            "limits": httpx.Limits(max_connections=None, max_keepalive_connections=20),
+            "max_connections": None,
+            "max_keepalive_connections": 20,
+            "keepalive_expiry": 5,
         }
-        self._url = cache(lambda rpc: httpx.URL(f"{endpoint}{rpc.path}"))
+        url = urlsplit(str(endpoint))
+        host = ":".join(part.encode("idna").decode() for part in url.netloc.split(":"))
+        base = f"{url.scheme}://{host}{quote(url.path)}"
+        self._url = cache(lambda rpc: httpcore.URL(base + rpc.path))
+        self._headers = ("host", host), ("content-type", "application/json")
 
     @abstractmethod
     def _post(
@@ -70,20 +75,21 @@ class _Gateway(ABC):
 
     def _request(
         self, rpc: Rpc[Any, Any], body: Any, headers: Headers, timeout: float
-    ) -> httpx.Request:
-        milliseconds = min(int(timeout * 1000) + 1, 99_999_999)
-        return httpx.Request(
+    ) -> httpcore.Request:
+        deadline = "grpc-timeout", f"{min(int(timeout * 1000) + 1, 99_999_999)}m"
+        framing = ("content-length", str(len(body))) if isinstance(body, bytes) else _CHUNKED
+        return httpcore.Request(
             "POST",
             self._url(rpc),
             content=body,
-            headers=[*headers, _JSON, ("grpc-timeout", f"{milliseconds}m")],
-            extensions={"timeout": httpx.Timeout(timeout).as_dict()},
+            headers=[*self._headers, *headers, deadline, framing],
+            extensions={"timeout": dict.fromkeys(("connect", "read", "write"), timeout)},
         )
 
     async def call(
         self, rpc: Rpc[Request, Reply], request: Request, headers: Headers, timeout: float
     ) -> Reply:
-        return await self._unary(rpc, _encode(request), headers, timeout)
+        return await self._unary(rpc, protojson.encode(request), headers, timeout)
 
     async def upload(
         self,
@@ -92,16 +98,15 @@ class _Gateway(ABC):
         headers: Headers,
         timeout: float,
     ) -> Reply:
-        body = (_encode(request) async for request in requests)
+        body = (protojson.encode(request) async for request in requests)
         return await self._unary(rpc, body, headers, timeout)
 
     async def stream(
         self, rpc: Rpc[Request, Reply], request: Request, headers: Headers, timeout: float
     ) -> AsyncGenerator[Reply, None]:
-        pending = bytearray()
-        async with aclosing(self._exchange(rpc, _encode(request), headers, timeout)) as pieces:
+        body, pending = protojson.encode(request), bytearray()
+        async with aclosing(self._exchange(rpc, body, headers, timeout)) as pieces:
             async for piece in pieces:
-                # Not iter_lines(), which would also split at a U+2028 inside a string.
                 whole, newline, rest = piece.rpartition(b"\n")
                 if newline:
                     for text in filter(None, (pending + whole).split(b"\n")):
@@ -115,19 +120,22 @@ class _Gateway(ABC):
         self, rpc: Rpc[Request, Reply], body: _Body, headers: Headers, timeout: float
     ) -> Reply:
         text = b"".join([piece async for piece in self._exchange(rpc, body, headers, timeout)])
-        try:
-            return _decode(rpc, msgspec.json.decode(text, type=dict[str, Any]))
-        except (msgspec.MsgspecError, json_format.ParseError):
-            raise self._foreign_reply(200) from None
+        return self._reply(rpc, text)
 
     def _result(self, rpc: Rpc[Request, Reply], text: bytearray) -> Reply:
         try:
             line = msgspec.json.decode(text, type=_Line)
-            if line.result is not None:
-                return _decode(rpc, line.result)
-        except (msgspec.MsgspecError, json_format.ParseError):
+        except msgspec.MsgspecError:
             raise self._foreign_reply(200) from None
+        if line.result:
+            return self._reply(rpc, line.result)
         raise line.error.error() if line.error else self._foreign_reply(200)
+
+    def _reply(self, rpc: Rpc[Request, Reply], text: bytes | msgspec.Raw) -> Reply:
+        try:
+            return protojson.decode(text, rpc.reply, ignore_unknown=True)
+        except protojson.ParseError:
+            raise self._foreign_reply(200) from None
 
     async def _exchange(
         self, rpc: Rpc[Any, Any], body: _Body, headers: Headers, timeout: float
@@ -142,15 +150,15 @@ class _Gateway(ABC):
                         yield piece
                     elif not piece or len(refusal := refusal + piece) > 65_536:
                         raise self._refusal(status, refusal)
-                    if piece and time.monotonic() > deadline:  # httpx times each read alone.
-                        raise httpx.ReadTimeout("")
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+                    if piece and time.monotonic() > deadline:  # A timeout is for each read.
+                        raise httpcore.ReadTimeout("")
+        except (httpcore.ConnectError, httpcore.ConnectTimeout, httpcore.ProxyError) as error:
             message = f"cannot reach {self._endpoint}: {error}"
             raise NotSentError(message, status="UNAVAILABLE") from None
-        except httpx.TimeoutException:
+        except httpcore.TimeoutException:
             message = f"{self._endpoint} did not answer in time"
             raise errors.UnavailableError(message, status="DEADLINE_EXCEEDED") from None
-        except (httpx.HTTPError, ssl.SSLError) as error:
+        except (httpcore.NetworkError, httpcore.ProtocolError, ssl.SSLError) as error:
             message = f"the HTTP exchange with {self._endpoint} broke off ({type(error).__name__})"
             raise errors.UnavailableError(message, status="UNAVAILABLE") from None
 
@@ -177,23 +185,23 @@ class _Gateway(ABC):
 class BlockingHttp(_Gateway):
     def __init__(self, endpoint: Endpoint, tls: TLS | None) -> None:
         super().__init__(endpoint, tls)
-        self._transport = httpx.HTTPTransport(**self._settings)
-        self._streams: set[httpx.Response] = set()
+        self._pool = httpcore.ConnectionPool(**self._settings)
+        self._streams: set[httpcore.Response] = set()
 
     async def _post(
         self, rpc: Rpc[Any, Any], body: _Body, headers: Headers, timeout: float
     ) -> AsyncGenerator[tuple[int, bytes], None]:
         def exchange(content: bytes | Iterator[bytes]) -> Generator[tuple[int, bytes], None, None]:
             request = self._request(rpc, content, headers, timeout)
-            response = self._transport.handle_request(request)
+            response = self._pool.handle_request(request)
             try:
                 self._streams.add(response)
-                for piece in response.iter_bytes():
-                    yield response.status_code, piece
+                for piece in response.iter_stream():
+                    yield response.status, piece
             finally:
                 self._streams.discard(response)
                 response.close()
-            yield response.status_code, b""
+            yield response.status, b""
 
         if isinstance(body, bytes):
             with closing(aside.iterate(exchange(body), may_idle=rpc is EPISODIC_TAIL)) as pieces:
@@ -208,48 +216,39 @@ class BlockingHttp(_Gateway):
             with suppress(KeyError, OSError):
                 stream = response.extensions["network_stream"].get_extra_info("socket")
                 socket.socket.shutdown(stream, socket.SHUT_RDWR)
-        aside.call(self._transport.close)
+        aside.call(self._pool.close)
 
 
 class AsyncHttp(_Gateway):
     def __init__(self, endpoint: Endpoint, tls: TLS | None) -> None:
         super().__init__(endpoint, tls)
-        self._transport = httpx.AsyncHTTPTransport(**self._settings)
+        self._pool = httpcore.AsyncConnectionPool(**self._settings)
 
     async def _post(
         self, rpc: Rpc[Any, Any], body: _Body, headers: Headers, timeout: float
     ) -> AsyncGenerator[tuple[int, bytes], None]:
-        response = await self._transport.handle_async_request(
-            self._request(rpc, body, headers, timeout)
-        )
+        response = await self._pool.handle_async_request(self._request(rpc, body, headers, timeout))
         async with aclosing(response):
-            async for piece in response.aiter_bytes():
-                yield response.status_code, piece
-        yield response.status_code, b""
+            async for piece in response.aiter_stream():
+                yield response.status, piece
+        yield response.status, b""
 
     async def close(self) -> None:
-        await self._transport.aclose()
+        await self._pool.aclose()
 
 
-def _encode(request: Message) -> bytes:
-    return msgspec.json.encode(json_format.MessageToDict(request))
-
-
-def _decode(rpc: Rpc[Request, Reply], fields: dict[str, Any]) -> Reply:
-    return protojson.parse(fields, rpc.reply(), ignore_unknown=True)
-
-
-def _proxy_for(endpoint: Endpoint) -> str | None:
+def _proxy_for(endpoint: Endpoint) -> httpcore.Proxy | None:
     if endpoint.is_local or proxy_bypass(endpoint.address.partition("/")[0]):
         return None
     proxies = getproxies()
-    proxy = proxies.get(endpoint.scheme) or proxies.get("all")
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+    if not (proxy := proxies.get(endpoint.scheme) or proxies.get("all")):
+        return None
+    url = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+    auth = unquote_to_bytes(url.username or ""), unquote_to_bytes(url.password or "")
+    return httpcore.Proxy(url.geturl(), auth if any(auth) else None)
 
 
-def _ssl_context(tls: TLS | None) -> ssl.SSLContext:
-    if tls is None:  # Plain text: spare the time that loading the public authorities takes.
-        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+def _ssl_context(tls: TLS) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=tls.ca_file)
         if tls.cert_file:

@@ -1,46 +1,133 @@
-"""Reading protobuf's JSON, on both sides of the HTTP gateway."""
+"""Protobuf's JSON mapping, for mindD's kinds of field, on both sides of the HTTP gateway.
 
-from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any, TypeVar
+Not `json_format`, which takes a tenth of a small call's time and skips what is not base64.
+"""
 
-import msgspec
-from google.protobuf import json_format
+import math
+import re
+import struct
+from collections.abc import Callable
+from datetime import datetime
+from functools import cache, partial
+from typing import Any, NamedTuple, TypeVar
+
+from google.protobuf.descriptor import FieldDescriptor as Field
+from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
+from msgspec import MsgspecError, Raw, ValidationError, convert, json
 
 M = TypeVar("M", bound=Message)
 
-_Path = tuple[str | int, ...]
+_TIMESTAMP = re.compile(r"(.{10}T.{8})(?:\.([0-9]{1,9}))?(Z|[+-].{5})")
+_TO_STANDARD_BASE64 = str.maketrans("-_", "+/", "\r\n")
+_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
-def parse(fields: dict[str, Any], message: M, *, ignore_unknown: bool = False) -> M:
-    """Like `ParseDict`, but msgspec decodes standard base64, in a fifth of the time.
-
-    Those values are taken out of `fields`.
-    """
-    taken = [*_take_bytes(message.DESCRIPTOR, fields, ())]
-    json_format.ParseDict(fields, message, ignore_unknown)
-    for path, name, data in taken:
-        inner: Any = message
-        for step in path:
-            inner = inner[step] if isinstance(step, int) else getattr(inner, step)
-        setattr(inner, name, data)
-    return message
+class ParseError(Exception):
+    """Never quotes a value, which may be a payload."""
 
 
-def _take_bytes(descriptor: Any, fields: object, path: _Path) -> Iterator[tuple[_Path, str, bytes]]:
-    if not isinstance(fields, dict):
-        return
-    for name, value in [*fields.items()]:
-        if not (field := descriptor.fields_by_camelcase_name.get(name)):
-            continue
-        if field.type == field.TYPE_BYTES:
-            with suppress(msgspec.ValidationError):  # ParseDict knows the other spellings.
-                yield path, field.name, msgspec.convert(value, bytes)
-                del fields[name]
-        elif (inner := field.message_type) and not inner.GetOptions().map_entry:
-            if isinstance(value, list):
-                for index, item in enumerate(value):
-                    yield from _take_bytes(inner, item, (*path, field.name, index))
-            else:
-                yield from _take_bytes(inner, value, (*path, field.name))
+class _Form(NamedTuple):
+    """How a field's value is read from JSON, and written to it."""
+
+    read: Callable[[Any], Any]
+    write: Callable[[Any], Any] = lambda value: value
+
+
+def encode(message: Message) -> bytes:
+    return json.encode(_fields(message))  # It writes bytes as base64.
+
+
+def decode(text: bytes | bytearray | Raw, kind: type[M], *, ignore_unknown: bool = False) -> M:
+    try:
+        fields = json.decode(text, type=dict)
+    except (MsgspecError, UnicodeError, RecursionError):
+        raise ParseError("syntax error: the body is not a JSON object") from None
+    try:
+        return kind(**_arguments(kind.DESCRIPTOR, ignore_unknown, fields))
+    except ValueError:
+        raise ParseError("invalid value for an integer or an enum") from None
+
+
+def _fields(message: Any) -> dict[str, Any]:
+    return {field.json_name: _form(field).write(value) for field, value in message.ListFields()}
+
+
+def _arguments(descriptor: Any, ignore_unknown: bool, fields: object) -> dict[str, Any]:
+    known = _by_name(descriptor)
+    arguments: dict[str, Any] = {}
+    for name, value in convert(fields, dict).items():
+        if not (field := known.get(name)):
+            if not ignore_unknown:
+                raise ParseError(f'unknown field "{name[:100]}"')
+        elif value is not None:
+            rivals = field.containing_oneof.fields if field.containing_oneof else [field]
+            if arguments.keys() & [each.name for each in rivals]:
+                raise ParseError(f"{name} would replace a field that is already set")
+            try:
+                arguments[field.name] = _form(field, ignore_unknown).read(value)
+            except (ValidationError, ValueError, OverflowError):
+                raise ParseError(f"invalid value for {name}") from None
+    return arguments
+
+
+@cache
+def _by_name(descriptor: Any) -> dict[str, Any]:
+    return {name: field for field in descriptor.fields for name in (field.name, field.json_name)}
+
+
+@cache
+def _form(field: Any, ignore_unknown: bool = False) -> _Form:
+    if not (inner := field.message_type):
+        form = _SCALARS[field.type]
+    elif inner.GetOptions().map_entry:
+        return _Form(partial(convert, type=dict[str, str]), dict)
+    elif read_time := _TIMES.get(inner.full_name):
+        form = _Form(lambda text: read_time(convert(text, str)), lambda time: time.ToJsonString())
+    else:
+        form = _Form(partial(_arguments, inner, ignore_unknown), _fields)
+    if not field.is_repeated:
+        return form
+    return _Form(
+        lambda values: [form.read(each) for each in convert(values, list)],
+        lambda values: [form.write(each) for each in values],
+    )
+
+
+def _read_bytes(value: object) -> bytes:
+    try:
+        return convert(value, bytes)
+    except ValidationError:  # It may be in the alphabet for URLs, or lack its padding.
+        text = convert(value, str).translate(_TO_STANDARD_BASE64)
+        return convert(text + "=" * (-len(text) % 4), bytes)
+
+
+def _read_float(value: object) -> float:
+    struct.pack("<f", number := convert(value, float, strict=False))  # Raises if it is too large.
+    return number
+
+
+def _read_timestamp(text: str) -> dict[str, int]:
+    if not (parts := _TIMESTAMP.fullmatch(text)):
+        raise ValueError
+    seconds = datetime.fromisoformat(parts[1] + parts[3]).timestamp()
+    return {"seconds": int(seconds), "nanos": int((parts[2] or "").ljust(9, "0"))}
+
+
+def _read_duration(text: str) -> dict[str, int]:
+    (duration := Duration()).FromJsonString(text)
+    return {"seconds": duration.seconds, "nanos": duration.nanos}
+
+
+_read_integer = partial(convert, type=int, strict=False)
+_TIMES = {"google.protobuf.Timestamp": _read_timestamp, "google.protobuf.Duration": _read_duration}
+_SCALARS = {
+    Field.TYPE_STRING: _Form(partial(convert, type=str)),
+    Field.TYPE_BOOL: _Form(partial(convert, type=bool)),
+    Field.TYPE_ENUM: _Form(partial(convert, type=str | int)),
+    Field.TYPE_BYTES: _Form(_read_bytes),
+    Field.TYPE_UINT32: _Form(_read_integer),
+    Field.TYPE_UINT64: _Form(_read_integer, str),
+    Field.TYPE_INT64: _Form(_read_integer, str),
+    Field.TYPE_FLOAT: _Form(_read_float, lambda n: n if math.isfinite(n) else _NOT_FINITE[str(n)]),
+}

@@ -51,14 +51,12 @@ def answer(service: Service, exchange: Exchange) -> None:
         if rpc.streams:
             _stream(exchange, partial(service.answer, call, read))
         else:
-            reply = json_messages.to_json(service.answer(call, read))
-            exchange.reply(200, msgspec.json.encode(reply), _JSON)
+            exchange.reply(200, json_messages.to_json(service.answer(call, read)), _JSON)
     except StatusError as raised:
         error, headers = exchange.ending.error or raised, dict(_JSON)
         if error.code is StatusCode.UNAUTHENTICATED:
             headers["www-authenticate"] = re.sub(r"[^ -~]", "?", error.message[:1000]).strip()
-        body = msgspec.json.encode(_status(error))
-        exchange.reply(_HTTP_STATUS.get(error.code, 500), body, headers)
+        exchange.reply(_HTTP_STATUS.get(error.code, 500), _status(error), headers)
 
 
 def _call(rpc: rpcs.Rpc[Any, Any], exchange: Exchange) -> Call:
@@ -94,14 +92,14 @@ def _stream(exchange: Exchange, replies: Callable[[], Iterator[Any]]) -> None:
     has_begun, status, last = False, 200, b""
     try:
         for reply in _until_ended(exchange.ending, replies()):
-            line = _line({"result": json_messages.to_json(reply)})
+            line = b'{"result":%b}\n' % json_messages.to_json(reply)
             if not has_begun:
                 exchange.begin(200, _JSON)
             has_begun = True
             exchange.write(line)
     except StatusError as raised:
         error = exchange.ending.error or raised
-        status, last = _HTTP_STATUS.get(error.code, 500), _line({"error": _status(error)})
+        status, last = _HTTP_STATUS.get(error.code, 500), b'{"error":%b}\n' % _status(error)
     if has_begun:
         exchange.finish(last)
     else:
@@ -122,9 +120,5 @@ def _until_ended(ending: Ending, messages: Iterator[Any]) -> Iterator[Any]:
         raise ending.error
 
 
-def _status(error: StatusError) -> dict[str, Any]:
-    return {"code": error.code.value[0], "message": error.message}
-
-
-def _line(fields: Any) -> bytes:
-    return msgspec.json.encode(fields) + b"\n"
+def _status(error: StatusError) -> bytes:
+    return msgspec.json.encode({"code": error.code.value[0], "message": error.message})
