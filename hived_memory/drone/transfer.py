@@ -29,10 +29,9 @@ from hived_memory.mapping import DIGEST_STAMP, SIZE_STAMP
 
 T = TypeVar("T")
 
-# Smaller chunks cost more messages, and larger ones fresh memory pages, above all as JSON.
-_LEAST_CHUNK_BYTES = 64 * 1024
-_GRPC_CHUNK_BYTES = 512 * 1024
-_HTTP_CHUNK_BYTES = 128 * 1024
+# Each message has its price on a network. For a local file, fresh memory pages cost more.
+_CHUNK_BYTES = 512 * 1024
+_LOCAL_CHUNK_BYTES = 128 * 1024
 
 Progress: TypeAlias = Callable[[int, int], object]
 """Called with the bytes done so far and the total."""
@@ -58,7 +57,7 @@ class Upload:
             )
         self._files = files
         self._runtime = connection.runtime
-        self._chunk_bytes = _HTTP_CHUNK_BYTES if connection.endpoint.is_http else _GRPC_CHUNK_BYTES
+        self._chunk_bytes = _LOCAL_CHUNK_BYTES if connection.endpoint.is_file else _CHUNK_BYTES
         self._progress = progress
         self._start = self.size = 0
         self.digest = ""
@@ -101,17 +100,16 @@ class Upload:
         self._check_ours()
         self._file.seek(self._start)
         sent, digest = 0, xxh3_128()
-        # A small artifact still goes in several chunks, so that sending and storing overlap.
-        size = min(max(self.size // 8, _LEAST_CHUNK_BYTES), self._chunk_bytes)
-        while chunk := await self._run(lambda: self._file.read(size)):
-            digest.update(chunk)
+        while chunk := await self._run(lambda: self._file.read(self._chunk_bytes)):
+            if self._bytes is None:  # Only a file can have changed since it was measured.
+                digest.update(chunk)
             if (sent := sent + len(chunk)) > self.size:
                 break
             yield chunk
             self._check_ours()
             if self._progress:
                 self._progress(sent, self.size)
-        if digest.hexdigest() != self.digest:
+        if self._bytes is None and digest.hexdigest() != self.digest:
             raise ConflictError("the file changed during the upload, so nothing was stored")
 
     def _check_ours(self) -> None:
