@@ -7,10 +7,10 @@ import ssl
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -19,8 +19,6 @@ from hived_memory.server.call import Ending, StatusError
 from hived_memory.server.listeners.common import dialable
 from hived_memory.server.listeners.pool import Pool
 from hived_memory.server.shares.limits import THREADS
-
-T = TypeVar("T")
 
 CONNECTIONS = 4096
 CONNECTIONS_PER_HOST = 2048
@@ -75,9 +73,12 @@ class Exchange:
 
     def body(self) -> Iterator[bytes]:
         """The body in pieces. It ends only where the caller ended it, and raises otherwise."""
-        yield self._start
+        piece = self._start
         while self._has_more:
-            yield self._on_loop(self._read(_PIECE_BYTES))
+            ahead = asyncio.run_coroutine_threadsafe(self._read(_PIECE_BYTES), self._loop)
+            yield piece
+            piece = ahead.result()
+        yield piece
 
     def end_at(self, deadline: float, error: StatusError) -> None:
         def arm() -> None:
@@ -88,27 +89,24 @@ class Exchange:
 
     def reply(self, status: int, body: bytes, headers: Mapping[str, str]) -> None:
         head = _head(status, {**headers, "content-length": str(len(body))})
-        # The end of a large body is sent apart, because that waits until the rest has left.
-        self._post([head, _part(body), _END] if len(body) > _SMALL_BODY else [head, _last(body)])
+        # The end is sent apart, because that waits until the rest has left.
+        self._post([head, _body(body), _body(b"", is_last=True)])
 
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
         self._post([_head(status, headers)])
 
     def write(self, piece: bytes) -> None:
-        self._post([_part(piece)])
+        self._post([_body(piece)])
         self._unsent_bytes += len(piece)
         if self._unsent_bytes > _PIECE_BYTES:
-            self._on_loop(self._outbox.join())
+            asyncio.run_coroutine_threadsafe(self._outbox.join(), self._loop).result()
             self._unsent_bytes = 0
 
     def finish(self, piece: bytes) -> None:
-        self._post([_last(piece)])
+        self._post([_body(piece, is_last=True)])
 
     def _post(self, messages: list[dict[str, Any]] | None) -> None:
         self._loop.call_soon_threadsafe(self._outbox.put_nowait, messages)
-
-    def _on_loop(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     async def _read(self, enough: int) -> bytes:
         pieces, size = [], 0
@@ -135,15 +133,8 @@ def _head(status: int, headers: Mapping[str, str]) -> dict[str, Any]:
     return {"type": "http.response.start", "status": status, "headers": encoded}
 
 
-def _part(body: bytes) -> dict[str, Any]:
-    return {"type": "http.response.body", "body": body, "more_body": True}
-
-
-def _last(body: bytes) -> dict[str, Any]:
-    return {"type": "http.response.body", "body": body}
-
-
-_END = _last(b"")
+def _body(piece: bytes, *, is_last: bool = False) -> dict[str, Any]:
+    return {"type": "http.response.body", "body": piece, "more_body": not is_last}
 
 
 class _Connection(HttpToolsProtocol):

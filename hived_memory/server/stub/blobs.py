@@ -4,27 +4,17 @@ import fcntl
 import io
 import os
 import secrets
+import sys
 from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, TypeAlias
 
 from hived_memory.server.stub.disk import sync, sync_folder
 
 _NAME_BYTES = 16
-
-
-class Blobs(Protocol):
-    def write(self, chunks: Iterable[bytes], record: Callable[[str], None]) -> None:
-        """Store a new blob, and have `record` note its name. If `chunks` raises, none is kept."""
-
-    def open(self, name: str) -> BinaryIO: ...
-
-    def remove(self, name: str) -> None: ...
-
-    def keep_only(self, in_use: Callable[[], Container[str]]) -> None:
-        """Remove every other blob, unless one is being written."""
+_BATCH_BYTES = 4 * 1024 * 1024
 
 
 class MemoryBlobs:
@@ -56,6 +46,7 @@ class DiskBlobs:
         self._is_on_disk = False
 
     def write(self, chunks: Iterable[bytes], record: Callable[[str], None]) -> None:
+        """Store a new blob, and have `record` note its name. If `chunks` raises, none is kept."""
         name = secrets.token_hex(_NAME_BYTES)
         if not self._is_on_disk:
             self._folder.mkdir(0o700, exist_ok=True)
@@ -66,9 +57,7 @@ class DiskBlobs:
             fcntl.flock(folder, fcntl.LOCK_SH)
             try:
                 with open(self._folder / name, "xb", opener=partial(os.open, mode=0o600)) as file:
-                    file.writelines(chunks)
-                    file.flush()
-                    sync(file.fileno())
+                    _fill(file, chunks)
                 sync(folder)
             except BaseException:
                 self.remove(name)
@@ -84,6 +73,7 @@ class DiskBlobs:
         (self._folder / name).unlink(missing_ok=True)
 
     def keep_only(self, in_use: Callable[[], Container[str]]) -> None:
+        """Remove every other blob, unless one is being written."""
         with suppress(FileNotFoundError, BlockingIOError):
             folder = os.open(self._folder, os.O_RDONLY)
             try:
@@ -94,3 +84,18 @@ class DiskBlobs:
                         self.remove(path.name)
             finally:
                 os.close(folder)
+
+
+Blobs: TypeAlias = MemoryBlobs | DiskBlobs
+
+
+def _fill(file: BinaryIO, chunks: Iterable[bytes]) -> None:
+    handed_over = 0
+    for chunk in chunks:
+        file.write(chunk)
+        if sys.platform == "linux" and file.tell() - handed_over >= _BATCH_BYTES:
+            # This starts the disk on what has come so far, which leaves little for the flush.
+            os.posix_fadvise(file.fileno(), handed_over, 0, os.POSIX_FADV_DONTNEED)
+            handed_over = file.tell()
+    file.flush()
+    sync(file.fileno())
