@@ -84,22 +84,6 @@ async def batches(interface: Interface) -> None:
         ):
             report(f"{interface.name}: {name}, against a loop", *await race(3, ours, theirs))
 
-        async def hold_lease() -> None:
-            lease = memory.lease("plan")
-            await done(lease.acquire())
-            await done(lease.release())
-
-        search, bare = partial(memory.knowledge.search, "assignment"), partial(baseline.get, "k0")
-        for name, ours in (
-            ("lease", hold_lease),
-            (
-                "kv create",
-                lambda: memory.kv.put(secrets.token_hex(), b"v", if_version=0),
-            ),
-            ("search of 800", search),
-        ):
-            report(f"{interface.name}: {name}, against one bare Get", *await race(50, ours, bare))
-
 
 async def guarded(running: Servers, name: str) -> list[float]:
     call, rounds = _THROUGH_THE_GUARD[name][:2]
