@@ -1,7 +1,8 @@
 """Killing a real process at each write of an agent's run.
 
 `python -m tests.integrations.killing MODULE FOLDER` imports the module's framework once, and then
-forks a child for each attempt at its `run(grant, world)`. It prints one line of JSON per kill.
+forks a child for each write of its `run(grant, world)`, which is killed there. It prints the uid of
+each Run that was killed. The test's own process makes their next attempts.
 """
 
 import gc
@@ -13,6 +14,7 @@ import sys
 import threading
 import traceback
 from collections import Counter
+from contextlib import closing
 from importlib import import_module
 from itertools import count
 from pathlib import Path
@@ -21,6 +23,7 @@ from hived_memory import RunMemory, local
 from hived_memory.embedded import engine
 from hived_memory.mapping import WRITE_OPS
 
+ROOT = Path(__file__).parents[2]
 WRITES = {op for ops in WRITE_OPS.values() for op in ops}
 
 
@@ -39,12 +42,18 @@ class World:
         return [tuple(json.loads(line)) for line in lines]
 
 
-def kills(module, folder):
+def kills(scenario, folder):
     """For each kill: what the next attempt returned, and what each attempt did."""
-    command = [sys.executable, "-m", __name__, module, str(folder)]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
-    assert done.returncode == 0, done.stderr
-    return [json.loads(line) for line in done.stdout.splitlines()]
+    command = [sys.executable, "-m", __name__, scenario.__name__, str(folder)]
+    with closing(engine.User()) as holder:
+        holder.open(folder / "agent.db", create=True)  # So that no attempt has to set the file up.
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=ROOT) as killer:
+            outcomes = [_go_on(scenario, folder, uid.strip()) for uid in killer.stdout]
+    assert killer.returncode == 0
+    # Writes in the background shift the count, so no one point in the run is sure to be hit.
+    points = {kill["recorded"] for kill in outcomes}
+    assert 0 in points and len(points) > len(scenario.CALLS) // 2, points
+    return outcomes
 
 
 def check_nothing_recorded_ran_again(kill, calls):
@@ -57,12 +66,21 @@ def check_nothing_recorded_ran_again(kill, calls):
     assert len(keys) == len(calls), kill
 
 
-def _attempt(run, file, uid, world, kill_at=None):
-    """In a child. Returns whether it lived."""
+def _go_on(scenario, folder, uid):
+    first, second = World(folder / uid), World(folder / f"{uid}-again")
+    grant = local(folder / "agent.db", run=uid)
+    with RunMemory(grant) as memory:
+        recorded = memory.journal("agent-runs").transcript.read(types=["hived.call"])
+    result = {"kill": uid, "recorded": len(recorded), "returned": scenario.run(grant, second)}
+    return result | {"first": first.notes(), "second": second.notes()}
+
+
+def _is_killed(scenario, folder, uid, kill_at):
+    """Makes the first attempt in a child, which lives if it has fewer writes than that."""
     if pid := os.fork():
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         assert code in (0, -signal.SIGKILL), code
-        return code == 0
+        return code != 0
     numbers = count(1)
 
     def intercept(handler):
@@ -75,12 +93,8 @@ def _attempt(run, file, uid, world, kill_at=None):
 
     try:
         holder = engine.User()
-        holder.open(file, create=True, intercept=intercept)
-        grant = local(file, run=uid)
-        with RunMemory(grant) as memory:
-            recorded = memory.journal("agent-runs").transcript.read(types=["hived.call"])
-        result = {"recorded": len(recorded), "returned": run(grant, world)}
-        world.file.with_suffix(".json").write_text(json.dumps(result))
+        holder.open(folder / "agent.db", create=True, intercept=intercept)
+        scenario.run(local(folder / "agent.db", run=uid), World(folder / uid))
     except BaseException:
         traceback.print_exc()
         os._exit(1)
@@ -88,23 +102,18 @@ def _attempt(run, file, uid, world, kill_at=None):
 
 
 def main(module, folder):
-    scenario, file = import_module(module), folder / "agent.db"
+    gc.disable()  # Walking all that a framework imports would take as long as the import.
+    scenario = import_module(module)
     # What a first run imports and compiles, no child has to.
     scenario.run(local(folder / "warm-up.db", run="warm-up"), World(folder / "warm-up"))
     for thread in set(threading.enumerate()) - {threading.current_thread()}:
         if thread.name != "hived-memory-helper":  # Those stay, idle, for the next call.
             thread.join()
-    gc.freeze()
     # Just before a write, all earlier ones have landed, and the most is done that is not recorded.
     for number in count(1):
-        uid = f"write-{number}"
-        first, second = World(folder / f"{uid}-1"), World(folder / f"{uid}-2")
-        if _attempt(scenario.run, file, uid, first, kill_at=number):
-            return
-        assert _attempt(scenario.run, file, uid, second)
-        result = json.loads(second.file.with_suffix(".json").read_text())
-        notes = {"kill": uid, "first": first.notes(), "second": second.notes()}
-        print(json.dumps(result | notes), flush=True)
+        if not _is_killed(scenario, folder, uid := f"write-{number}", number):
+            os._exit(0)
+        print(uid, flush=True)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,14 @@
-"""The server through the official client: in this process, and as the command over stdio."""
+"""The server through the official client."""
 
 import base64
 import json
-import sys
 from contextlib import asynccontextmanager
-from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from click.testing import CliRunner
-from mcp import Client, StdioServerParameters
+from mcp import Client
+from mcp.server import MCPServer
 
 from hived_memory import Issuer, Operator, Run, RunMemory, local
 from hived_memory.cli import main
@@ -49,13 +49,10 @@ async def serving(grant):
 
 @asynccontextmanager
 async def command(**environment):
-    server = StdioServerParameters(
-        command=sys.executable,
-        args=["-m", "hived_memory", "mcp"],
-        env=environment,
-        cwd=Path(__file__).parents[3],
-    )
-    async with Client(server) as client:
+    """The server that the command would run. The example has it on real pipes."""
+    with patch.object(MCPServer, "run", autospec=True) as run:
+        assert CliRunner().invoke(main, ["mcp"], env=environment).exit_code == 0
+    async with Client(*run.call_args.args) as client:
         yield Tools(client)
 
 
