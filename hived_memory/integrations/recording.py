@@ -19,7 +19,6 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from itertools import count
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
@@ -53,7 +52,7 @@ class _Place(NamedTuple):
 
 
 class _Call(NamedTuple):
-    recorder: "Recorder"
+    recording: "Recording"
     key: str
     nested: Counter[str]
     """How many runs of each name have begun inside it."""
@@ -66,7 +65,7 @@ def idempotency_key() -> str:
     """Inside a tool, a UUID for this call of it, which is the same in every attempt."""
     if not (call := _enclosing.get()):
         raise UsageError("idempotency_key() works only inside a tool of a durable agent")
-    return call.recorder.journal.idempotency_key(call.key)
+    return call.recording.recorder.journal.idempotency_key(call.key)
 
 
 def newer_format(journal: str) -> ConfigError:
@@ -103,9 +102,10 @@ class Recording:
         """The same in every attempt, and unlike the id, never used again."""
         return self.recorder.journal.idempotency_key(self.id)
 
-    def inside(self, key: str) -> "Recording":
-        """For a run that this one's call `key` makes."""
-        return Recording(self.recorder, self._key(fingerprint(key)))
+    def inside(self, *call: object) -> "Recording":
+        """For a run that one of this one's calls makes."""
+        outermost, _, _ = self.id.partition("/")
+        return Recording(self.recorder, f"{outermost}/{fingerprint(self.id, *call)}")
 
     def has(self, key: str) -> bool:
         return self._key(key) in self.recorder.book.keys
@@ -114,7 +114,7 @@ class Recording:
         """Run `body` in the caller's task and record its result, or return what was recorded."""
         key = self._key(key)
         self.reopen()
-        token = _enclosing.set(_Call(self.recorder, key, Counter()))
+        token = _enclosing.set(_Call(self, key, Counter()))
         try:
             return await self.recorder.call(key, body)
         except BaseException:
@@ -129,6 +129,16 @@ class Recording:
         """Where the run may fail. Its tools may have changed `deps`, and a retry brings those."""
         if self.claim:
             self.claim.name = self.claim.name_now()
+
+    async def end(self, *, is_finished: bool) -> None:
+        """One that is not finished is gone on with by the next run of its name."""
+        if self.claim:
+            await self.recorder.note_end(self.id, self.claim, is_finished)
+
+    async def pause(self) -> None:
+        """Note that the run may finish here without notice. A further call undoes that."""
+        if self.claim:
+            await self.recorder.note_end(self.id, None, is_finished=True)
 
     def reopen(self) -> None:
         """The run has not finished after all."""
@@ -172,6 +182,8 @@ class _Book:
         return id not in self.running and not self.is_over(id, place)
 
     def first_free(self, name: str, place: _Place) -> str:
+        if (renamed := self.last_named.get(name, "")) in self.ends and self.is_free(renamed, place):
+            return renamed
         while self.is_over(f"{name}-{self.passed[name] + 1}", place):
             self.passed[name] += 1
         ids = (f"{name}-{number}" for number in count(self.passed[name] + 1))
@@ -217,10 +229,9 @@ class Recorder:
             return prefix + fingerprint(request, labels_in(deps))
 
         book, name = self.book, name_now()
-        if not prefer and (outer := _enclosing.get()) and outer.recorder.book is book:
+        if not prefer and (outer := _enclosing.get()) and outer.recording.recorder.book is book:
             outer.nested[name] += 1
-            within, _, _ = outer.key.partition("/")
-            return Recording(self, f"{within}/{fingerprint(outer.key, name, outer.nested[name])}")
+            return outer.recording.inside(outer.key, name, outer.nested[name])
         stopped = {id: claim for id, claim in book.running.copy().items() if claim.has_stopped()}
 
         async def begin() -> Recording:
@@ -234,14 +245,12 @@ class Recorder:
                     await self.journal.commit(_STATE)
                     book.clear()
 
-            def is_free(turn: str) -> bool:
-                return book.is_free(prefix + turn, place)
-
             if prefer:
-                id = prefix + prefer(is_free, lambda turn: prefix + turn in book.ends)
-            elif (id := book.last_named.get(name, "")) not in book.ends or not book.is_free(
-                id, place
-            ):
+                id = prefix + prefer(
+                    lambda turn: book.is_free(prefix + turn, place),
+                    lambda turn: prefix + turn in book.ends,
+                )
+            else:
                 id = book.first_free(name, place)
             if id in book.begun:  # Only resume() lets a key be answered twice.
                 await self._resume()
@@ -260,26 +269,13 @@ class Recorder:
         finally:
             begun.set_result(None)
 
-    async def end(self, recording: Recording, *, is_finished: bool) -> None:
-        """One that is not finished is gone on with by the next run of its name."""
-
-        async def end(claim: _Claim) -> None:
-            await self._end(recording.id, claim, await self._place())
+    async def note_end(self, id: str, released: _Claim | None, is_finished: bool) -> None:
+        async def note() -> None:
+            await self._end(id, released, await self._place())
             if is_finished:
-                self.book.finished.add(recording.id)
+                self.book.finished.add(id)
 
-        if claim := recording.claim:
-            await self._in_turn(partial(end, claim))
-
-    async def pause(self, recording: Recording) -> None:
-        """Note that the run may finish here without notice. A further call undoes that."""
-
-        async def pause() -> None:
-            await self._mark(recording.id, await self._place())
-            self.book.finished.add(recording.id)
-
-        if recording.claim:
-            await self._in_turn(pause)
+        await self._in_turn(note)
 
     async def call(self, key: str, body: Body) -> Any:
         try:
@@ -317,17 +313,17 @@ class Recorder:
                 book.ends[entry.payload["id"]] = _Place(entry.payload["run"], entry.payload["step"])
         book.is_current = True
 
-    async def _end(self, id: str, claim: _Claim, place: _Place) -> None:
-        if self.book.running.get(id, claim) is claim:  # Or a later run has gone on with it.
-            await self._mark(id, place)
-            self.book.running.pop(id, None)
-            if not id.startswith(claim.name):
-                self.book.last_named[claim.name] = id
-
-    async def _mark(self, id: str, place: _Place) -> None:
-        if self.book.ends.get(id, place) != place:
+    async def _end(self, id: str, released: _Claim | None, place: _Place) -> None:
+        book = self.book
+        if released and book.running.get(id, released) is not released:
+            return  # A later run has gone on with it.
+        if book.ends.get(id, place) != place:
             await self.journal.transcript.append(Event(_ENDED, {"id": id, **place._asdict()}))
-            self.book.ends[id] = place
+            book.ends[id] = place
+        if released:
+            book.running.pop(id, None)
+            if not id.startswith(released.name):
+                book.last_named[released.name] = id
 
 
 def _spelled(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -40,27 +41,20 @@ class TokenFile:
 
     def __init__(self, path: Path, endpoint: str | None) -> None:
         self._path, self._endpoint = path, endpoint
-        self._content = self._read()
-        self._grant = self._parse(self._content)
+        self._grant = self._read()
 
     def __call__(self) -> Grant:
-        try:
-            if (content := self._read()) != self._content:
-                self._grant, self._content = self._parse(content), content
-        except (ConfigError, TokenError, ValueError):
-            pass  # It is being rewritten. The last token serves for as long as it lasts.
+        # It may be half rewritten. The last token serves for as long as it lasts.
+        with suppress(ConfigError, TokenError, ValueError):
+            self._grant = self._read()
         return self._grant
 
-    def _read(self) -> bytes:
+    def _read(self) -> Grant:
         try:
             with self._path.open("rb") as file:
-                return file.read(_LARGEST_FILE)
+                text = text_files.decode(file.read(_LARGEST_FILE)).strip()
         except OSError as error:
             raise ConfigError(f"cannot read the token file: {error.strerror}") from None
-
-    def _parse(self, content: bytes) -> Grant:
-        try:
-            text = text_files.decode(content).strip()
         except ValueError as error:
             raise ConfigError(f"the token file {error}") from None
         if text.startswith("{"):

@@ -72,18 +72,13 @@ class _Handle:
         self._memory = AsyncRunMemory(self._grant, renew=current_grant)
 
     async def memory(self) -> AsyncRunMemory:
-        if (grant := self._current_grant()) != self._grant:
-            old, self._grant = self._grant, grant
-            if (grant.endpoint, grant.run, grant.claims.blocks) == (
-                old.endpoint,
-                old.run,
-                old.claims.blocks,
-            ):
-                self._memory.refresh(grant)
-            else:
-                replaced = self._memory
-                self._memory = AsyncRunMemory(grant, renew=self._current_grant)
-                await replaced.close()
+        old, self._grant = self._grant, self._current_grant()
+        if _reach_of(self._grant) != _reach_of(old):
+            replaced = self._memory
+            self._memory = AsyncRunMemory(self._grant, renew=self._current_grant)
+            await replaced.close()
+        elif self._grant.token != old.token:
+            self._memory.refresh(self._grant)
         return self._memory
 
     @asynccontextmanager
@@ -92,6 +87,11 @@ class _Handle:
             yield
         finally:
             await self._memory.close()
+
+
+def _reach_of(grant: Grant) -> object:
+    """What a handle cannot change by taking a new token."""
+    return grant.endpoint, grant.run, grant.claims.blocks
 
 
 def _scopes_for(tool: Tool, grant: Grant) -> list[str]:

@@ -23,16 +23,8 @@ from openai.types.responses import (
 )
 from pydantic import TypeAdapter
 
-_USAGE = TypeAdapter(Usage)
+USAGE = TypeAdapter(Usage)
 _PLAIN_FIELDS = ("response_id", "request_id", "raw_usage", "checkpoint_reason", "end_turn")
-
-
-def usage_as_data(usage: Usage) -> Any:
-    return _USAGE.dump_python(usage, mode="json", warnings=False)
-
-
-def usage_from(data: Any) -> Usage:
-    return _USAGE.validate_python(data)
 
 
 def as_data(reply: ModelResponse) -> dict[str, Any]:
@@ -41,7 +33,7 @@ def as_data(reply: ModelResponse) -> dict[str, Any]:
             item.model_dump(by_alias=True, exclude_unset=True, warnings=False) | {"type": item.type}
             for item in reply.output
         ],
-        "usage": usage_as_data(reply.usage),
+        "usage": USAGE.dump_python(reply.usage, mode="json", warnings=False),
         **{name: value for name in _PLAIN_FIELDS if (value := getattr(reply, name)) is not None},
     }
 
@@ -63,7 +55,7 @@ def is_invalid_answer(agent: Agent[Any], reply: ModelResponse) -> bool:
     return False
 
 
-def response_from(data: dict[str, Any]) -> Response:
+def _response_from(data: dict[str, Any]) -> Response:
     """Built without validation, as OpenAI's client builds what a provider sends."""
     return Response.model_construct(
         id=data.get("response_id"), output=data["output"], usage=data["usage"], status="completed"
@@ -79,13 +71,13 @@ class Replay(Model):
     async def get_response(self, *_: Any, **__: Any) -> ModelResponse:
         data = await self._take_reply()
         fields = {name: data.get(name) for name in _PLAIN_FIELDS}
-        reply = ModelResponse(output=[], usage=usage_from(data["usage"]), **fields)
-        reply.output = response_from(data).output
+        reply = ModelResponse(output=[], usage=USAGE.validate_python(data["usage"]), **fields)
+        reply.output = _response_from(data).output
         return reply
 
     async def stream_response(self, *_: Any, **__: Any) -> AsyncIterator[TResponseStreamEvent]:
         data = await self._take_reply()
-        response, numbers = response_from(data), count()
+        response, numbers = _response_from(data), count()
         for index, item in enumerate(response.output):
             if item.type == "message":
                 for content_index, content in enumerate(item.content):

@@ -63,15 +63,16 @@ class Run:
             # A RunState's usage tells how far it had got, and its input ends with the prompt.
             progress = context.turn_input[-1:], usage.requests, usage.total_tokens
             request = fingerprint(request, progress)
-        turn = Turn(request=request, is_at_input=bool(launch.input))
-        choose = partial(turns.choose, turn) if turns else None
+        turn, choose = Turn(request=request, is_at_input=bool(launch.input)), None
+        if turns:
+            choose = partial(turns.choose, turn)
+            watch.note_session_read()
         recording = await recorder.begin(
             launch.agent.name, request, context.context, watch.has_stopped, choose
         )
         _runs[context] = run = cls(recording, usage, watch)
         if turns:
             run.turn = turn
-            watch.note_session_read()
         return run
 
     def note_request(self, agent: Agent[Any]) -> None:
@@ -105,11 +106,14 @@ class Run:
         return f"{self._replies}/tool/{name}/{call_id}"
 
     async def record(self, agent: Agent[Any], reply: ModelResponse) -> None:
+        async def data() -> dict[str, Any]:
+            return replies.as_data(reply)
+
         if not reply.usage.requests:  # A run that goes on from this one is known by its count.
             reply.usage.requests = 1
             self.usage.requests += 1
         if not (self._was_replayed or replies.is_invalid_answer(agent, reply)):
-            await self._record_live(reply)
+            await self.recording.call(self._reply_key, data)
         self.spent.add(reply.usage)
         self._was_replayed = False
         self._replies += 1
@@ -123,18 +127,12 @@ class Run:
         """The run may be about to stop for an approval. No hook says so, so note it beforehand."""
         self._undecided.update(call_ids)
         if self._undecided:
-            await self.recording.recorder.pause(self.recording)
+            await self.recording.pause()
 
     @property
     def _reply_key(self) -> str:
         after = f"/{fingerprint(sorted(self._approved))}" if self._approved else ""
         return f"{self._replies + 1}/model{after}"
-
-    async def _record_live(self, reply: ModelResponse) -> None:
-        async def data() -> dict[str, Any]:
-            return replies.as_data(reply)
-
-        await self.recording.call(self._reply_key, data)
 
     async def _take_reply(self) -> dict[str, Any]:
         async def missing() -> None:
@@ -196,7 +194,7 @@ class RecordingHooks(AgentHooks[Any]):
     async def on_end(self, context: AgentHookContext[Any], agent: Agent[Any], output: Any) -> None:
         await self._hooks.on_end(context, agent, output)
         if run := run_of(context):
-            await run.recording.recorder.end(run.recording, is_finished=True)
+            await run.recording.end(is_finished=True)
 
 
 def record_replies(agent: Agent[Any]) -> None:

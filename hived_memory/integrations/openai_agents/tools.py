@@ -24,9 +24,9 @@ from agents.run import CallModelData, ModelInputData
 from agents.tool import get_function_tool_origin
 from agents.tool_context import ToolContext
 
-from hived_memory.errors import UsageError
 from hived_memory.integrations.fingerprint import fingerprint
-from hived_memory.integrations.openai_agents import replies, results
+from hived_memory.integrations.openai_agents import results
+from hived_memory.integrations.openai_agents.replies import USAGE
 from hived_memory.integrations.openai_agents.runs import (
     Run,
     current_run,
@@ -38,41 +38,33 @@ from hived_memory.integrations.openai_agents.runs import (
 
 def recorded(tool: Tool) -> Tool:
     """A copy of the tool that records its results. A hosted tool's are in the model's reply."""
-    if _can_record(tool):
-        _record(tool := copy.copy(tool))
+    if changes := _changes_to_record(tool):
+        vars(tool := copy.copy(tool)).update(changes)
     return tool
 
 
-def _can_record(tool: Tool) -> bool:
-    match tool:
-        case FunctionTool(on_invoke_tool=action) | CustomTool(on_invoke_tool=action):
-            return not isinstance(action, _Wrapper)
-        case ShellTool(executor=executor) | LocalShellTool(executor=executor):
-            return executor is not None and not isinstance(executor, _Wrapper)
-        case ApplyPatchTool():
-            return not isinstance(tool.editor, _Wrapper)
-        case ComputerTool():
-            raise UsageError(
-                "a durable agent cannot have a ComputerTool, whose actions a replay would repeat; "
-                "give it to another agent, and run that one inside a function tool"
-            )
-    return False
-
-
-def _record(tool: Any) -> None:
+def _changes_to_record(tool: Tool) -> dict[str, object]:
+    if any(isinstance(each, _Wrapper) for each in vars(tool).values()):
+        return {}
     match tool:
         case FunctionTool():
-            _keep_approval_strict(tool)
             origin = get_function_tool_origin(tool)
             is_agent = origin and origin.type == ToolOriginType.AGENT_AS_TOOL
             kind = _AgentInvoker if is_agent else _Invoker
-            tool.on_invoke_tool = kind(tool.on_invoke_tool, getattr(tool, "__wrapped__", None))
+            invoker = kind(tool.on_invoke_tool, getattr(tool, "__wrapped__", None))
+            return {"on_invoke_tool": invoker, "needs_approval": _strict_approval(tool)}
         case CustomTool():
-            tool.on_invoke_tool = _Invoker(tool.on_invoke_tool, tool.on_invoke_tool)
+            return {"on_invoke_tool": _Invoker(tool.on_invoke_tool, tool.on_invoke_tool)}
+        case ShellTool() | LocalShellTool() if tool.executor:
+            return {"executor": _Executor(tool.executor)}
         case ApplyPatchTool():
-            tool.editor = _Editor(tool.editor)
-        case _:
-            tool.executor = _Executor(tool.executor)
+            return {"editor": _Editor(tool.editor)}
+        case ComputerTool():
+            refuse(
+                "a durable agent cannot have a ComputerTool, whose actions a replay would repeat; "
+                "give it to another agent, and run that one inside a function tool"
+            )
+    return {}
 
 
 class _Wrapper:
@@ -154,7 +146,8 @@ class _AgentInvoker(_Wrapper):
                 raise inner.refusal
             if outputs[0] is None:
                 raise _Interrupted
-            return results.as_data(outputs[0]) | {"usage": replies.usage_as_data(inner.spent)}
+            usage = USAGE.dump_python(inner.spent, mode="json", warnings=False)
+            return results.as_data(outputs[0]) | {"usage": usage}
 
         try:
             # One that waited for an approval must run, if only to replay, or it goes on waiting.
@@ -165,7 +158,7 @@ class _AgentInvoker(_Wrapper):
             await run.pause_if_undecided(context.tool_call_id)
             return None
         await run.pause_if_undecided()
-        run.spent.add(usage := replies.usage_from(data["usage"]))
+        run.spent.add(usage := USAGE.validate_python(data["usage"]))
         if outputs:
             return outputs[0]
         context.usage.add(usage)
@@ -184,8 +177,8 @@ def _config_for(inner: Run, outer_config: RunConfig | None) -> RunConfig:
                 "write durable(agent, memory).as_tool(...)"
             )
         record_replies(data.agent)
-        for tool in filter(_can_record, data.agent.tools):
-            _record(tool)
+        for tool in data.agent.tools:
+            vars(tool).update(_changes_to_record(tool))
         filtered: ModelInputData = (
             await _result_of(partial(own_filter, data)) if own_filter else data.model_data
         )
@@ -196,14 +189,14 @@ def _config_for(inner: Run, outer_config: RunConfig | None) -> RunConfig:
     return config
 
 
-def _keep_approval_strict(tool: FunctionTool) -> None:
+def _strict_approval(tool: FunctionTool) -> object:
     """The SDK asks for approval whenever validation changes the arguments that a policy judges.
 
     It sees that only through its own invoker, which a wrapper hides.
     """
     policy, prepare = tool.needs_approval, getattr(tool.on_invoke_tool, "prepare_arguments", None)
     if not (callable(policy) and prepare):
-        return
+        return policy
 
     async def needs_approval(
         context: RunContextWrapper[Any], arguments: dict[str, Any], call_id: str
@@ -213,7 +206,7 @@ def _keep_approval_strict(tool: FunctionTool) -> None:
             return True
         return bool(await _result_of(partial(policy, context, arguments, call_id)))
 
-    tool.needs_approval = needs_approval
+    return needs_approval
 
 
 async def _result_of(action: Callable[[], Any]) -> Any:

@@ -118,11 +118,11 @@ class _Recorded(AbstractCapability[Any]):
             # Going on from replies that were themselves the failure would only fail again.
             is_finished = isinstance(error, UnexpectedModelBehavior)
             with suppress(HivedMemoryError):  # The next run ends it, and this error says more.
-                await self.recorder.end(recording, is_finished=is_finished)
+                await recording.end(is_finished=is_finished)
             raise
         finally:
             current_units.reset(token)
-        await self.recorder.end(recording, is_finished=True)
+        await recording.end(is_finished=True)
         return result
 
     async def before_node_run(

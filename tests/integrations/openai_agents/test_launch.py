@@ -67,6 +67,20 @@ def test_a_blocking_run_is_told_apart_too_and_can_hold_another(tmp_path):
         loop.close()
 
 
+async def test_runs_that_go_on_from_other_conversations_are_told_apart(attempt):
+    numbers = count(1)
+    pay = function_tool(lambda: "paid", name_override="pay", needs_approval=True)
+    for ids, expected in (["ann", "bob"], "12"), (["bob", "ann"], "21"):
+        async with attempt() as memory:
+            respond = model(lambda outputs, _: str(next(numbers)) if outputs else [call("pay")])
+            agent, answers = durable(Agent("a", model=respond, tools=[pay]), memory), ""
+            for id in ids:
+                state = (await Runner.run(agent, "Pay", conversation_id=id)).to_state()
+                state.reject(state.get_interruptions()[0])
+                answers += (await Runner.run(agent, state)).final_output
+        assert answers == expected
+
+
 async def test_runs_that_reuse_a_context_are_told_apart(attempt):
     counting = Counting()
     for prompts, expected in ("ab", "12"), ("ba", "21"):

@@ -61,8 +61,8 @@ async def test_reading_disturbs_no_writer(tmp_path):
         assert await done(reader.journal_names()) == ["openai-session/chat"]
 
 
-async def test_an_input_that_got_no_answer_is_not_added_twice(tmp_path):
-    attempt = Attempts(tmp_path)
+@pytest.mark.parametrize(("next_input", "length"), [("hi", 2), ("other", 3)])
+async def test_an_input_that_got_no_answer_is_not_added_twice(attempt, next_input, length):
     async with attempt() as memory:
         with pytest.raises(ZeroDivisionError):
             agent = Agent("a", model=model(lambda *_: 1 / 0))
@@ -70,5 +70,5 @@ async def test_an_input_that_got_no_answer_is_not_added_twice(tmp_path):
     async with attempt() as memory:
         session = HivedSession("chat", memory)
         agent = Agent("a", model=model(lambda _, items: f"{len(items)} seen"))
-        assert (await Runner.run(agent, "hi", session=session)).final_output == "1 seen"
-        assert len(await session.get_items()) == 2
+        assert (await Runner.run(agent, next_input, session=session)).final_output == "1 seen"
+        assert len(await session.get_items()) == length
