@@ -70,6 +70,11 @@ class SigningKey:
         """The seed and then the public key, as `mindctl` writes them."""
         return self._seed.hex() + self.public_hex
 
+    @property
+    def is_published(self) -> bool:
+        """Whether it is mindD's development key."""
+        return self.public_hex == DEVELOPMENT_PUBLIC_KEY
+
     def sign(self, claims: Mapping[str, Any]) -> str:
         """A token with exactly these claims."""
         return pyseto.encode(self._key, msgspec.json.encode(claims), self._footer).decode()

@@ -1,8 +1,8 @@
 """The clients that the Keeper's own work goes through."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, Self, TypeAlias
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from contextlib import aclosing, contextmanager
+from typing import Any, Self
 
 from hived_memory.clients.artifact import ArtifactClient
 from hived_memory.clients.connection import Connection, Minted
@@ -15,9 +15,6 @@ from hived_memory.drone.context import Context
 from hived_memory.errors import ConfigError, HivedMemoryError
 from hived_memory.journal.site import Site
 from hived_memory.mapping import Scope
-
-Progress: TypeAlias = Callable[[str, int], None]
-"""Told what long work is counting, such as "keys deleted", and how many so far."""
 
 
 class Clients:
@@ -50,7 +47,7 @@ class Clients:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object, /) -> None:
         run_blocking(self.connection.close())
 
 
@@ -66,3 +63,8 @@ def if_configured() -> Iterator[None]:
     except ConfigError as error:
         if not is_missing_namespace(error):
             raise
+
+
+async def has_any(items: AsyncGenerator[object, None]) -> bool:
+    async with aclosing(items):
+        return await anext(items, None) is not None

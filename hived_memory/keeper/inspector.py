@@ -5,30 +5,27 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from typing import Any, TypedDict, Unpack
 
 from hived_memory import errors, mapping
+from hived_memory.clients.connection import DEFAULT_RETRY_FOR, DEFAULT_TIMEOUT
 from hived_memory.clients.runtime import iterate_blocking, run_blocking
 from hived_memory.codec.state import decode_plain
 from hived_memory.drone.context import seconds
 from hived_memory.journal import following
-from hived_memory.journal import head as heads
 from hived_memory.journal.events import time_of
 from hived_memory.journal.head import Found
 from hived_memory.journal.reader import Checkpoint, CheckpointInfo, Reader
 from hived_memory.journal.site import listing
-from hived_memory.keeper import difference, inventory, stored
-from hived_memory.keeper.access import Progress
-from hived_memory.keeper.connector import Connector
+from hived_memory.keeper import difference, inventory
 from hived_memory.keeper.difference import Change
 from hived_memory.keeper.inventory import JournalInfo, RunDetails, RunInfo
+from hived_memory.keeper.issuer import Issuer, signer_of
+from hived_memory.keeper.operation import Operation, Progress
 from hived_memory.keeper.stored import StoredMemory
 from hived_memory.mapping import Scope
 from hived_memory.types import Entry
-
-READ_KEYS = ("kv.get", "kv.scan")
-_READ_JOURNAL = (*READ_KEYS, "episodic.range")
-_READ_SIZES = (*_READ_JOURNAL, "artifact.list")
 
 
 class Which(TypedDict, total=False):
@@ -43,9 +40,17 @@ class Which(TypedDict, total=False):
 class Inspector:
     """The half of an Operator that reads."""
 
-    def __init__(self, connector: Connector, progress: Progress) -> None:
-        self._connect = connector.connect
-        self._progress = progress
+    def __init__(
+        self,
+        issuer: Issuer,
+        *,
+        progress: Progress | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        retry_for: float = DEFAULT_RETRY_FOR,
+    ) -> None:
+        self._begin = partial(
+            Operation, signer_of(issuer), progress=progress, timeout=timeout, retry_for=retry_for
+        )
 
     def runs(
         self,
@@ -68,8 +73,8 @@ class Inspector:
         def written_at(run: RunInfo) -> float:
             return run.updated_at.timestamp() if run.updated_at else 0
 
-        with self._connect(colony, READ_KEYS, [mapping.ALL_RUNS]) as clients:
-            runs = run_blocking(inventory.runs(clients, self._progress)).values()
+        with self._begin(colony, [mapping.ALL_RUNS]) as operation:
+            runs = run_blocking(inventory.runs(operation)).values()
         return [
             run
             for run in sorted(runs, key=written_at, reverse=True)
@@ -80,23 +85,20 @@ class Inspector:
 
     def info(self, colony: str, uid: str) -> RunInfo:
         """Where one Run has got to."""
-        return self._find(colony, uid)[0]
+        with self._run(colony, uid) as (_, run, _):
+            return run
 
     def show(self, colony: str, uid: str) -> RunDetails:
         """`info`, with the Run's attempts and sizes. It reads all that it measures."""
-        run, journal = self._find(colony, uid)
-        with self._connect(colony, _READ_SIZES, Scope.of_run(uid).prefixes) as clients:
-            return run_blocking(inventory.details(clients, run, journal, self._progress))
+        with self._run(colony, uid) as (operation, run, journal):
+            return run_blocking(inventory.details(operation, run, journal))
 
     def journals(
         self, colony: str, uid: str | None = None, *, scope: str | None = None, prefix: str = ""
     ) -> list[JournalInfo]:
         """The named journals of a Run or of a shared scope, by name."""
-        owner = _owner(uid, scope)
-        with self._connect(colony, READ_KEYS, [owner.prefix]) as clients:
-            listed = run_blocking(listing(clients.kv, owner, prefix))
-        if uid and not listed:
-            self.info(colony, uid)
+        with self._owner(colony, uid, scope) as (operation, owner):
+            listed = run_blocking(listing(operation.kv, owner, prefix))
         return [JournalInfo(each.name, time_of(each.time)) for each in listed if each.is_in_use]
 
     def transcript(
@@ -130,7 +132,7 @@ class Inspector:
     def checkpoints(
         self, colony: str, uid: str | None = None, **which: Unpack[Which]
     ) -> list[CheckpointInfo]:
-        with self._journal(colony, uid, which, READ_KEYS) as reader:
+        with self._journal(colony, uid, which) as reader:
             return run_blocking(reader.checkpoints())
 
     def state(
@@ -141,7 +143,7 @@ class Inspector:
         **which: Unpack[Which],
     ) -> Checkpoint[Any]:
         """The checkpoint at a step or a ref; by default, the latest."""
-        with self._journal(colony, uid, which, READ_KEYS, purged_ok=False) as reader:
+        with self._journal(colony, uid, which, purged_ok=False) as reader:
             return run_blocking(reader.load(at, decode_plain))
 
     def diff(
@@ -153,7 +155,7 @@ class Inspector:
         **which: Unpack[Which],
     ) -> list[Change]:
         """What changed from one step or ref to another; by default, to the latest."""
-        with self._journal(colony, uid, which, READ_KEYS, purged_ok=False) as reader:
+        with self._journal(colony, uid, which, purged_ok=False) as reader:
             old, new = (run_blocking(reader.load(at, decode_plain)).state for at in (before, after))
         return list(difference.changes(old, new))
 
@@ -162,26 +164,23 @@ class Inspector:
         self, colony: str, uid: str | None = None, *, scope: str | None = None
     ) -> Iterator[StoredMemory]:
         """A Run's or a shared scope's kv, logs, mail and artifacts, to read in a `with` block."""
-        owner = _owner(uid, scope)
-        if uid:
-            self.info(colony, uid)
-        with self._connect(colony, stored.OPS, owner.prefixes) as clients:
-            yield StoredMemory(clients, owner, self._progress)
+        with self._owner(colony, uid, scope) as (operation, owner):
+            yield StoredMemory(operation, owner)
 
-    def _find(self, colony: str, uid: str) -> tuple[RunInfo, Found | None]:
-        scope = Scope.of_run(uid)
-        with self._connect(colony, READ_KEYS, [scope.prefix]) as clients:
-            try:
-                if journal := run_blocking(heads.find(clients.site(scope))):
-                    named = run_blocking(listing(clients.kv, scope))
-                    return inventory.summarize(uid, journal.head, named), journal
-            except errors.DataLossError:
-                return RunInfo(uid, status="damaged"), None
-        ops = (*_READ_SIZES, "semantic.search")
-        with self._connect(colony, ops, scope.prefixes) as clients:
-            if run_blocking(inventory.has_written(clients, scope)):
-                return RunInfo(uid), None
-        raise _not_found(colony, uid, "has stored nothing")
+    @contextmanager
+    def _run(self, colony: str, uid: str) -> Iterator[tuple[Operation, RunInfo, Found | None]]:
+        with self._begin(colony, Scope.of_run(uid).prefixes) as operation:
+            yield operation, *_find(operation, colony, uid)
+
+    @contextmanager
+    def _owner(
+        self, colony: str, uid: str | None, scope: str | None
+    ) -> Iterator[tuple[Operation, Scope]]:
+        owner = _scope_of(uid, scope)
+        with self._begin(colony, owner.prefixes) as operation:
+            if uid:
+                _find(operation, colony, uid)
+            yield operation, owner
 
     @contextmanager
     def _journal(
@@ -189,18 +188,17 @@ class Inspector:
         colony: str,
         uid: str | None,
         which: Which,
-        ops: Collection[str] = _READ_JOURNAL,
         *,
         missing_ok: bool = False,
         purged_ok: bool = True,
     ) -> Iterator[Reader]:
         if unknown := which.keys() - Which.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
-        scope, name = _owner(uid, which.get("scope")), which.get("journal") or ""
+        scope, name = _scope_of(uid, which.get("scope")), which.get("journal") or ""
         if not uid and not name:
             raise errors.InvalidInputError("a shared scope has only named journals; name one")
-        with self._connect(colony, ops, [scope.prefix]) as clients:
-            reader = Reader(clients.site(scope, name))
+        with self._begin(colony, [scope.prefix]) as operation:
+            reader = Reader(operation.site(scope, name))
             if not missing_ok:
                 found = run_blocking(reader.head())
                 if name and (not found or found.head.deleted):
@@ -217,12 +215,18 @@ class Inspector:
             yield reader
 
 
-def _owner(uid: str | None, scope: str | None) -> Scope:
+def _scope_of(uid: str | None, scope: str | None) -> Scope:
     if uid is not None and scope is None:
         return Scope.of_run(uid)
     if uid is None and scope is not None:
         return Scope.named(scope)
     raise errors.InvalidInputError("name either a Run by its uid, or a shared scope")
+
+
+def _find(operation: Operation, colony: str, uid: str) -> tuple[RunInfo, Found | None]:
+    if not (found := run_blocking(inventory.find(operation, uid))):
+        raise _not_found(colony, uid, "has stored nothing")
+    return found
 
 
 def _not_found(colony: str, uid: str, lack: str) -> errors.NotFoundError:

@@ -4,9 +4,8 @@ Bare mindD clips no listing to a token's prefixes, so every one is tested here a
 """
 
 from collections import Counter, defaultdict
-from collections.abc import AsyncGenerator, Collection
-from contextlib import aclosing
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal, NamedTuple, get_args
 
@@ -18,9 +17,10 @@ from hived_memory.journal import head as heads
 from hived_memory.journal import packs, records
 from hived_memory.journal.events import time_of
 from hived_memory.journal.head import Found
-from hived_memory.journal.site import Listed, Site, listing
+from hived_memory.journal.site import Listed, listing
 from hived_memory.keeper import fencing, sessions
-from hived_memory.keeper.access import Clients, Progress, if_configured
+from hived_memory.keeper.access import has_any, if_configured
+from hived_memory.keeper.operation import Operation
 from hived_memory.mapping import Scope
 from hived_memory.types import Outcome, Status
 
@@ -116,16 +116,26 @@ def summarize(uid: str, head: records.Head, named: Collection[Listed]) -> RunInf
     )
 
 
-async def runs(clients: Clients, progress: Progress) -> dict[Scope, RunInfo]:
+async def find(operation: Operation, uid: str) -> tuple[RunInfo, Found | None] | None:
+    """One Run, with its own journal if it has one. None if it has stored nothing."""
+    scope = Scope.of_run(uid)
+    try:
+        if journal := await heads.find(operation.site(scope)):
+            return summarize(uid, journal.head, await listing(operation.kv, scope)), journal
+    except DataLossError:
+        return RunInfo(uid, status="damaged"), None
+    return (RunInfo(uid), None) if await has_written(operation, scope) else None
+
+
+async def runs(operation: Operation) -> dict[Scope, RunInfo]:
     """Every Run that has a journal or a kv key."""
-    kv = clients.kv
+    kv = operation.kv
     found: dict[Scope, RunInfo] = {}
     named: defaultdict[Scope, list[Listed]] = defaultdict(list)
     head_keys: defaultdict[Scope, list[str]] = defaultdict(list)
     # One walk: on Postgres each further Scan would sort all of the Colony's keys again.
-    seen = 0
     async for item in kv.walk(mapping.ALL_RUNS, values=False):
-        progress("keys read", seen := seen + 1)
+        operation.count("keys_read")
         if scope := mapping.run_of_head(item.key):
             head_keys[scope].append(item.key)
         elif scope := mapping.scope_of_named_head(item.key):
@@ -145,49 +155,47 @@ async def runs(clients: Clients, progress: Progress) -> dict[Scope, RunInfo]:
             first, *rivals = head_keys[scope]
             try:
                 if first in values and not rivals:
-                    found[scope] = summarize(
-                        known.uid, records.open_head(values[first]), named[scope]
-                    )
-                elif journal := await heads.find(Site(kv, clients.episodic, scope)):
-                    found[scope] = summarize(known.uid, journal.head, named[scope])
+                    head = records.open_head(values[first])
+                elif journal := await heads.find(operation.site(scope)):
+                    head = journal.head
+                else:
+                    continue
+                found[scope] = summarize(known.uid, head, named[scope])
             except DataLossError:
-                found[scope] = RunInfo(known.uid, known.agent, "damaged")
+                found[scope] = replace(known, status="damaged")
             except ConfigError as error:
                 if error.status:  # The server's complaint, not the record's.
                     raise
-                found[scope] = RunInfo(known.uid, known.agent, "unreadable")
-        progress("Runs read", start + len(batch))
+                found[scope] = replace(known, status="unreadable")
+        operation.count("Runs_read", len(batch))
     return found
 
 
-async def details(
-    clients: Clients, run: RunInfo, journal: Found | None, progress: Progress
-) -> RunDetails:
+async def details(operation: Operation, run: RunInfo, journal: Found | None) -> RunDetails:
     scope = Scope.of_run(run.uid)
     counts, sizes = Counter[str](), Counter[str]()
 
     def count(part: str, size: int, entries: int = 1) -> None:
         counts[part] += entries
         sizes[part] += size
-        progress("records measured", counts.total())
+        operation.count("records_measured", entries)
 
     # mindD tells a value's size only by sending the value.
-    async for item in clients.kv.walk(scope.prefix, values=True):
+    async for item in operation.kv.walk(scope.prefix, values=True):
         count("kv" if item.key.startswith(scope.kv_prefix) else "journal", len(item.value))
     transcripts = [scope.transcript_session]
-    for listed in await listing(clients.kv, scope):
-        site = Site(clients.kv, clients.episodic, scope, listed.name)
-        if listed.is_in_use and (named := await heads.find(site)):
+    async for named in operation.named_journals(scope):
+        if not named.head.deleted:
             transcripts.append(named.store.keys.session)
     with if_configured():
         for session in transcripts:
-            async for event in clients.episodic.range(session):
+            async for event in operation.episodic.range(session):
                 count("transcript", len(event.payload), packs.entries_in(event))
     with if_configured():
-        async for meta in clients.artifact.list(scope.artifact_prefix):
+        async for meta in operation.artifact.list(scope.artifact_prefix):
             count("artifacts", size_of(meta))
 
-    revoked = (await fencing.read(clients.kv, scope)).revoked
+    revoked = (await fencing.read(operation.kv, scope)).revoked
     parts = ("journal", "transcript", "kv", "artifacts")
     takeovers = journal.head.takeovers if journal else ()
     return RunDetails(
@@ -199,27 +207,22 @@ async def details(
     )
 
 
-async def has_written(clients: Clients, scope: Scope) -> bool:
+async def has_written(operation: Operation, scope: Scope) -> bool:
     """Whether there is a trace of this Run, among those that can be found at once."""
-
-    async def has_any(items: AsyncGenerator[object, None]) -> bool:
-        async with aclosing(items):
-            return await anext(items, None) is not None
-
-    if await has_any(clients.kv.walk(scope.prefix, values=False)):
+    if await has_any(operation.kv.walk(scope.prefix, values=False)):
         return True
-    if await fencing.read(clients.kv, scope) != Fence():
+    if await fencing.read(operation.kv, scope) != Fence():
         return True
     with if_configured():
-        if await has_any(clients.artifact.list(scope.artifact_prefix)):
+        if await has_any(operation.artifact.list(scope.artifact_prefix)):
             return True
     with if_configured():
-        if await sessions.has_any(clients, scope):
+        if await sessions.exist(operation, scope):
             return True
-    return await has_knowledge(clients, scope)
+    return await has_knowledge(operation, scope)
 
 
-async def has_knowledge(clients: Clients, scope: Scope) -> bool:
+async def has_knowledge(operation: Operation, scope: Scope) -> bool:
     with if_configured():
-        return await clients.semantic.has_any({mapping.SCOPE_STAMP: scope.mark}, scope.prefix)
+        return await operation.semantic.has_any({mapping.SCOPE_STAMP: scope.mark}, scope.prefix)
     return False

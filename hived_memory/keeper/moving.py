@@ -5,7 +5,6 @@ only the same copy can go on with it; and last, with everything in place.
 """
 
 import time
-from collections import Counter
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
@@ -24,17 +23,14 @@ from hived_memory.journal import head as heads
 from hived_memory.journal.copying import Builder, JournalEvent, JournalStart, Part
 from hived_memory.journal.head import Found
 from hived_memory.journal.records import Head
-from hived_memory.journal.site import Site, listing
+from hived_memory.journal.site import Site
 from hived_memory.keeper import archive, fencing, inventory, sessions
-from hived_memory.keeper.access import Clients, Progress, if_configured
+from hived_memory.keeper.access import if_configured
 from hived_memory.keeper.archive import ArchiveReader, ArchiveWriter
+from hived_memory.keeper.operation import Operation
 from hived_memory.mapping import Scope
 
-EXPORT_OPS = (
-    *("kv.get", "kv.scan", "episodic.range"),
-    *("artifact.list", "artifact.get", "semantic.search"),
-)
-IMPORT_OPS = (*EXPORT_OPS, "kv.put", "kv.delete", "episodic.append", "artifact.put")
+WRITES = ("kv.put", "kv.delete", "episodic.append", "artifact.put")
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,84 +47,73 @@ class Exported:
     """Whether the Run has knowledge, which mindD cannot list and the file therefore lacks."""
 
 
-class _Tally:
-    def __init__(self, progress: Progress) -> None:
-        self.counts = Counter[str]()
-        self._progress = progress
-        self._bytes = 0
-
-    def add(self, what: str, more: int = 1) -> None:
-        self.counts[what] += more
-        self._progress(what.replace("_", " "), self.counts[what])
-
-    def add_part(self, part: Part) -> None:
-        if isinstance(part, JournalStart | JournalEvent):
-            self.add("journals" if isinstance(part, JournalStart) else "transcript_events")
-
-    def add_bytes(self, more: int) -> None:
-        self._bytes += more
-        self._progress("bytes of artifacts", self._bytes)
+def _count(operation: Operation, part: Part) -> None:
+    if isinstance(part, JournalStart | JournalEvent):
+        operation.count("journals" if isinstance(part, JournalStart) else "transcript_events")
 
 
-async def export(
-    clients: Clients, run: inventory.RunInfo, file: ArchiveWriter, progress: Progress
-) -> Exported:
+async def export(operation: Operation, run: inventory.RunInfo, file: ArchiveWriter) -> Exported:
     """The journals first: a live Run has stored what a state refers to before that state."""
-    scope, tally = Scope.of_run(run.uid), _Tally(progress)
+    scope = Scope.of_run(run.uid)
     file.add(archive.RunStart(run.uid, run.agent, run.status == "closed", run.outcome))
-    named = [each.name for each in await listing(clients.kv, scope) if each.is_in_use]
-    for name in ("", *named):
-        found = await heads.find(Site(clients.kv, clients.episodic, scope, name))
-        if found and found.version > 1 and not found.head.deleted:
-            try:
-                async for part in copying.parts(found):
-                    file.add(part)
-                    tally.add_part(part)
-            except errors.DataLossError:
-                if (now := await heads.reread(found)) and now.has_erased(found):
-                    message = "a journal was deleted during the export; try again"
-                    raise errors.ConflictError(message) from None
-                raise
-
-    async for item in clients.kv.walk(scope.kv_prefix, values=True):
+    if own := await heads.find(operation.site(scope)):
+        await _export_journal(operation, own, file)
+    async for named in operation.named_journals(scope):
+        await _export_journal(operation, named, file)
+    async for item in operation.kv.walk(scope.kv_prefix, values=True):
         expires_at = item.expires_at.ToMicroseconds() if item.HasField("expires_at") else None
         key = item.key.removeprefix(scope.prefix)
         file.add(archive.Key(key, item.value, dict(item.metadata), expires_at))
-        tally.add("kv_keys")
+        operation.count("kv_keys")
     with if_configured():
-        for session in await sessions.logs(clients, scope, progress):
-            async for event in clients.episodic.range(session):
+        for session in await sessions.logs(operation, scope):
+            async for event in operation.episodic.range(session):
                 name, at = session.removeprefix(scope.prefix), event.timestamp.ToMicroseconds()
                 metadata = dict(event.metadata)
                 file.add(
                     archive.LogEvent(name, event.type, event.role, event.payload, metadata, at)
                 )
-                tally.add("log_events", packs.entries_in(event))
+                operation.count("log_events", packs.entries_in(event))
     with if_configured():
-        async for listed in clients.artifact.list(scope.artifact_prefix):
+        async for listed in operation.artifact.list(scope.artifact_prefix):
             with suppress(errors.NotFoundError):  # A live Run has just deleted it.
-                await _export_artifact(clients, scope, listed.id, file, tally)
-    return Exported(**tally.counts, has_knowledge=await inventory.has_knowledge(clients, scope))
+                await _export_artifact(operation, scope, listed.id, file)
+    has_knowledge = await inventory.has_knowledge(operation, scope)
+    return Exported(**operation.counts_for(Exported), has_knowledge=has_knowledge)
+
+
+async def _export_journal(operation: Operation, found: Found, file: ArchiveWriter) -> None:
+    if found.version <= 1 or found.head.deleted:
+        return
+    try:
+        async for part in copying.parts(found):
+            file.add(part)
+            _count(operation, part)
+    except errors.DataLossError:
+        if (now := await heads.reread(found)) and now.has_erased(found):
+            message = "a journal was deleted during the export; try again"
+            raise errors.ConflictError(message) from None
+        raise
 
 
 async def _export_artifact(
-    clients: Clients, scope: Scope, id: str, file: ArchiveWriter, tally: _Tally
+    operation: Operation, scope: Scope, id: str, file: ArchiveWriter
 ) -> None:
-    meta, pieces = await clients.artifact.get(id)
+    meta, pieces = await operation.artifact.get(id)
     name = id.removeprefix(scope.artifact_prefix)
     file.add(archive.Artifact(name, meta.content_type, dict(meta.metadata), size_of(meta)))
     try:
         async for piece in transfer.checked(meta, pieces, 0, None, None):
             file.add(archive.Chunk(piece))  # The last one is empty.
-            tally.add_bytes(len(piece))
+            operation.count("bytes_of_artifacts", len(piece))
     except errors.NotFoundError:
         raise errors.ConflictError("an artifact was deleted during the export; try again") from None
-    tally.add("artifacts")
+    operation.count("artifacts")
 
 
-async def fork(clients: Clients, source: Found, step: int, uid: str, progress: Progress) -> None:
-    origin = f"{source.head.run}/{source.ref(step)}"
-    new_run = NewRun(clients, uid, source.head.agent, sha256(origin.encode()).hexdigest(), progress)
+async def fork(operation: Operation, source: Found, step: int, uid: str) -> None:
+    origin = sha256(f"{source.head.run}/{source.ref(step)}".encode()).hexdigest()
+    new_run = NewRun(operation, Head(agent=source.head.agent, run=uid), origin)
     async with aclosing(copying.parts(source, until=step)) as parts:
         start = await anext(parts)  # First, so that a wrong step leaves nothing behind.
         await new_run.begin()
@@ -140,9 +125,10 @@ async def fork(clients: Clients, source: Found, step: int, uid: str, progress: P
 
 
 async def restore(
-    clients: Clients, file: ArchiveReader, start: archive.RunStart, uid: str, progress: Progress
+    operation: Operation, file: ArchiveReader, start: archive.RunStart, uid: str
 ) -> None:
-    new_run = NewRun(clients, uid, start.agent, file.id, progress, start.closed, start.outcome)
+    blank = Head(agent=start.agent, run=uid, closed=start.closed, outcome=start.outcome)
+    new_run = NewRun(operation, blank, file.id)
     await new_run.begin()
     while record := file.read():
         if isinstance(record, archive.Key):
@@ -161,29 +147,18 @@ async def restore(
 class NewRun:
     """A Run that is being copied in. Every write can be repeated."""
 
-    def __init__(
-        self,
-        clients: Clients,
-        uid: str,
-        agent: str,
-        origin: str,
-        progress: Progress,
-        closed: bool = False,
-        outcome: str = "",
-    ) -> None:
-        self._clients = clients
-        self._scope = Scope.of_run(uid)
-        self._site = Site(clients.kv, clients.episodic, self._scope)
-        self._context = clients.context(self._scope)
-        self._blank = Head(agent=agent, run=uid, closed=closed, outcome=outcome)
+    def __init__(self, operation: Operation, blank: Head, origin: str) -> None:
+        self._operation = operation
+        self._scope = Scope.of_run(blank.run)
+        self._site = operation.site(self._scope)
+        self._context = operation.context(self._scope)
+        self._blank = blank
         self._origin = origin
-        self._progress = progress
-        self._tally = _Tally(progress)
         self._journal: tuple[Found, Builder] | None = None
 
     async def begin(self) -> None:
         found = await heads.find(self._site)
-        if not found and await inventory.has_written(self._clients, self._scope):
+        if not found and await inventory.has_written(self._operation, self._scope):
             raise self._exists()
         self._own = await self._claim(self._site, "")
         self._own_head = replace(self._own.head, importing="")
@@ -197,7 +172,7 @@ class NewRun:
         if not self._journal:
             raise errors.DataLossError("the export has events outside a journal; export it again")
         await self._journal[1].add(part)
-        self._tally.add_part(part)
+        _count(self._operation, part)
 
     async def add_key(self, record: archive.Key) -> None:
         left = None if record.expires_at is None else record.expires_at / 1e6 - time.time()
@@ -205,11 +180,10 @@ class NewRun:
             key, ttl = self._scope.prefix + record.key, left and timedelta(seconds=left)
             stamps = self._stamps(record.metadata)
             # Create-only, so that a copy that was overtaken cannot change the Run once it is live.
-            put = self._clients.kv.put_request(
-                key, record.value, stamps, ttl=ttl or None, if_version=0
-            )
-            await Swap(self._clients.kv, put).run()
-            self._tally.add("kv_keys")
+            kv = self._operation.kv
+            put = kv.put_request(key, record.value, stamps, ttl=ttl or None, if_version=0)
+            await Swap(kv, put).run()
+            self._operation.count("kv_keys")
 
     async def add_log_event(self, record: archive.LogEvent, old_uid: str, place: str) -> None:
         session, old = self._scope.prefix + record.session, Scope.of_run(old_uid)
@@ -217,7 +191,7 @@ class NewRun:
             session = self._scope.mailbox_session(self._blank.run)
         stamps = {mapping.TIME_STAMP: str(record.time)} | self._stamps(record.metadata)
         await self._context.before_append(session)
-        await self._clients.episodic.append(
+        await self._operation.episodic.append(
             session,
             record.type,
             record.payload,
@@ -225,7 +199,7 @@ class NewRun:
             role=record.role,
             dedup_key=mapping.dedup_key(session, events.id_of(stamps) or place),
         )
-        self._tally.add("log_events")
+        self._operation.count("log_events")
 
     async def add_artifact(self, record: archive.Artifact, file: ArchiveReader) -> None:
         start = file.position
@@ -236,10 +210,10 @@ class NewRun:
                 if not chunk.data:
                     return
                 yield chunk.data
-                self._tally.add_bytes(len(chunk.data))
+                self._operation.count("bytes_of_artifacts", len(chunk.data))
             raise file.damaged()
 
-        await self._clients.artifact.put(
+        await self._operation.artifact.put(
             self._scope.artifact_prefix + record.id,
             chunks,
             self._stamps(record.metadata),
@@ -250,7 +224,7 @@ class NewRun:
     async def finish(self) -> None:
         await self._end_journal()
         if self._blank.closed:
-            await fencing.raise_to(self._clients.kv, self._scope, Fence(closed=True))
+            await fencing.raise_to(self._operation.kv, self._scope, Fence(closed=True))
         await self._publish(self._own, self._own_head)
 
     async def _end_journal(self) -> None:

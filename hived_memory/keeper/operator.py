@@ -2,50 +2,31 @@
 
 import os
 import time
-from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import get_args
 
 from hived_memory import errors, mapping
-from hived_memory.clients.connection import DEFAULT_RETRY_FOR, DEFAULT_TIMEOUT
 from hived_memory.clients.runtime import run_blocking
 from hived_memory.drone.mailbox import MESSAGE, inbox_of
 from hived_memory.fence import EVERY_ATTEMPT, Fence
 from hived_memory.journal import closing
 from hived_memory.keeper import archive, fencing, moving, purge, retention
-from hived_memory.keeper.access import Progress
-from hived_memory.keeper.connector import Connector
-from hived_memory.keeper.inspector import READ_KEYS, Inspector
+from hived_memory.keeper.inspector import Inspector
 from hived_memory.keeper.inventory import RunInfo
-from hived_memory.keeper.issuer import Issuer, signer_of
 from hived_memory.keeper.moving import Exported
 from hived_memory.keeper.purge import Purged
 from hived_memory.keeper.retention import Retained
 from hived_memory.mapping import Scope
 from hived_memory.types import Event, Outcome
 
-_SEND = ("episodic.append", "kv.put")
-_CLOSE = (*READ_KEYS, "kv.put", "kv.delete", "episodic.append")
-
 
 class Operator(Inspector):
     """Reads and manages any Run of the Issuer's Hive. Every method blocks.
 
-    Each call has a short token of its own, for just its prefixes and ops. Reading writes nothing,
-    so it never disturbs a live Drone. A uid that has stored nothing raises NotFoundError.
+    Each call has a short token of its own, for just the Run that it is about. Reading writes
+    nothing, so it never disturbs a live Drone. A uid that has stored nothing raises NotFoundError.
     """
-
-    def __init__(
-        self,
-        issuer: Issuer,
-        *,
-        progress: Progress | None = None,
-        timeout: float = DEFAULT_TIMEOUT,
-        retry_for: float = DEFAULT_RETRY_FOR,
-    ) -> None:
-        connector = Connector(signer_of(issuer), timeout, retry_for)
-        super().__init__(connector, progress or (lambda what, count: None))
 
     def send(
         self,
@@ -64,8 +45,8 @@ class Operator(Inspector):
             message = f"Run {uid!r:.80} is closed, so no Drone would read the message"
             raise errors.RunClosedError(message, run=uid)
         scope = Scope.of_run(uid)
-        with self._connect(colony, _SEND, [scope.prefix]) as clients:
-            inbox = inbox_of(clients.context(scope), uid)
+        with self._begin(colony, [scope.prefix], ["episodic.append", "kv.put"]) as operation:
+            inbox = inbox_of(operation.context(scope), uid)
             run_blocking(inbox.append(Event(MESSAGE, payload, id=id)))
 
     def fork(
@@ -79,25 +60,19 @@ class Operator(Inspector):
             source = run_blocking(reader.head())
             assert source
             at = source.step_at(step)
-            with self._connect(
-                colony, moving.IMPORT_OPS, Scope.of_run(new_uid).prefixes
-            ) as clients:
-                run_blocking(moving.fork(clients, source, at, new_uid, self._progress))
+            with self._begin(colony, Scope.of_run(new_uid).prefixes, moving.WRITES) as operation:
+                run_blocking(moving.fork(operation, source, at, new_uid))
         return self.info(colony, new_uid)
 
     def export(self, colony: str, uid: str, path: str | os.PathLike[str]) -> Exported:
         """Write the Run's private memory to a file, apart from its knowledge and leases."""
-        run, journal = self._find(colony, uid)
-        if journal and journal.head.purged:
-            raise errors.NotFoundError(f"Run {uid!r:.80} was purged, so it is empty", run=uid)
-        if journal:
-            journal.check_complete()
-        prefixes = Scope.of_run(uid).prefixes
-        with (
-            self._connect(colony, moving.EXPORT_OPS, prefixes) as clients,
-            archive.writing(Path(path)) as file,
-        ):
-            return run_blocking(moving.export(clients, run, file, self._progress))
+        with self._run(colony, uid) as (operation, run, journal):
+            if journal and journal.head.purged:
+                raise errors.NotFoundError(f"Run {uid!r:.80} was purged, so it is empty", run=uid)
+            if journal:
+                journal.check_complete()
+            with archive.writing(Path(path)) as file:
+                return run_blocking(moving.export(operation, run, file))
 
     def restore(
         self, colony: str, path: str | os.PathLike[str], *, uid: str | None = None
@@ -107,8 +82,8 @@ class Operator(Inspector):
             if not isinstance(start := file.read(), archive.RunStart):
                 raise file.damaged()
             uid = start.uid if uid is None else uid
-            with self._connect(colony, moving.IMPORT_OPS, Scope.of_run(uid).prefixes) as clients:
-                run_blocking(moving.restore(clients, file, start, uid, self._progress))
+            with self._begin(colony, Scope.of_run(uid).prefixes, moving.WRITES) as operation:
+                run_blocking(moving.restore(operation, file, start, uid))
         return self.info(colony, uid)
 
     def revoke(
@@ -125,8 +100,8 @@ class Operator(Inspector):
                 "leave it out to revoke all"
             )
         run, scope = self._look_up(colony, uid, missing_ok), Scope.of_run(uid)
-        with self._connect(colony, ["kv.put"], [scope.prefix]) as clients:
-            wait = run_blocking(fencing.raise_to(clients.kv, scope, Fence(revoked=revoked)))
+        with self._begin(colony, [scope.prefix], ["kv.put"]) as operation:
+            wait = run_blocking(fencing.raise_to(operation.kv, scope, Fence(revoked=revoked)))
         if wait is None:
             raise errors.IsolationError(
                 "nothing was revoked, because the endpoint keeps no fence: it is mindD itself, or "
@@ -148,12 +123,13 @@ class Operator(Inspector):
         if outcome not in (None, *get_args(Outcome)):
             raise errors.InvalidInputError(f"outcome is one of {', '.join(get_args(Outcome))}")
         run, scope = self._look_up(colony, uid, missing_ok), Scope.of_run(uid)
-        with self._connect(colony, _CLOSE, [scope.prefix]) as clients:
+        writes = ("kv.put", "kv.delete", "episodic.append")
+        with self._begin(colony, [scope.prefix], writes) as operation:
             # First, so that a Run that reads as closed is fenced. These two are refused below.
             if run.status not in ("damaged", "incomplete"):
-                run_blocking(fencing.raise_to(clients.kv, scope, Fence(closed=True)))
+                run_blocking(fencing.raise_to(operation.kv, scope, Fence(closed=True)))
             try:
-                run_blocking(closing.close(clients.site(scope), uid, outcome))
+                run_blocking(closing.close(operation.site(scope), uid, outcome))
             except errors.DataLossError as error:
                 raise errors.DataLossError(
                     f"Run {uid!r:.80} can be purged, but not closed as it is: {error}",
@@ -168,9 +144,8 @@ class Operator(Inspector):
         nor this release. It takes a uid of which there is no other trace.
         """
         run = self._look_up(colony, uid, missing_ok=thorough)
-        prefixes = Scope.of_run(uid).prefixes
-        with self._connect(colony, purge.OPS, prefixes) as clients:
-            return run_blocking(purge.Purge(clients, run, self._progress).run(thorough))
+        with self._begin(colony, Scope.of_run(uid).prefixes, purge.WRITES) as operation:
+            return run_blocking(purge.purge(operation, run, thorough=thorough))
 
     def retain(
         self,
@@ -188,22 +163,20 @@ class Operator(Inspector):
         """
         if not isinstance(since, datetime) or since.utcoffset() is None:
             raise errors.InvalidInputError("since= must be a datetime with a time zone")
-        with self._connect(colony, READ_KEYS, [mapping.ALL_RUNS]) as clients:
+        with self._begin(colony, [mapping.ALL_RUNS]) as operation:
             # With a token that can write, a mistyped file would be made, and found empty.
-            run_blocking(clients.kv.get(mapping.ALL_RUNS))
-        ops = retention.OPS + (() if dry_run else retention.CUTTING_OPS)
-        with self._connect(colony, ops, retention.PREFIXES) as clients:
-            cut = retention.retain(
-                clients,
-                since,
-                shared=shared,
-                foreign=foreign,
-                dry_run=dry_run,
-                progress=self._progress,
+            run_blocking(operation.kv.get(mapping.ALL_RUNS))
+        writes = () if dry_run else retention.WRITES
+        with self._begin(colony, retention.PREFIXES, writes) as operation:
+            return run_blocking(
+                retention.retain(operation, since, shared=shared, foreign=foreign, dry_run=dry_run)
             )
-            return run_blocking(cut)
 
     def _look_up(self, colony: str, uid: str, missing_ok: bool) -> RunInfo:
-        with suppress(*[errors.NotFoundError] * missing_ok):
+        """With a token that cannot write, so that a mistyped file is not made."""
+        try:
             return self.info(colony, uid)
+        except errors.NotFoundError:
+            if not missing_ok:
+                raise
         return RunInfo(uid)

@@ -21,15 +21,13 @@ from hived_memory.journal import head as heads
 from hived_memory.journal import packs
 from hived_memory.journal.head import Found
 from hived_memory.journal.shipment import Shipment
-from hived_memory.journal.site import Listed, Site
+from hived_memory.journal.site import Listed
 from hived_memory.keeper import inventory
-from hived_memory.keeper.access import Clients, Progress
 from hived_memory.keeper.inventory import RunInfo
+from hived_memory.keeper.operation import Operation
 from hived_memory.mapping import Scope
 
-OPS = ("kv.get", "kv.scan", "episodic.range")
-CUTTING_OPS = ("kv.put", "episodic.append", "episodic.expire")
-
+WRITES = ("kv.put", "episodic.append", "episodic.expire")
 PREFIXES = (mapping.ALL_RUNS, *mapping.ALL_SHARED)
 
 _NOTES = Scope.of_run("hived-retention").log_session("cuts")
@@ -66,9 +64,9 @@ class _Owners:
     """Says what, if anything, holds an event."""
 
     def __init__(
-        self, clients: Clients, runs: Mapping[Scope, RunInfo], *, shared: bool, foreign: bool
+        self, operation: Operation, runs: Mapping[Scope, RunInfo], *, shared: bool, foreign: bool
     ) -> None:
-        self._clients = clients
+        self._operation = operation
         self.journals: dict[str, Found | None] = {}
         """By the session of a shared transcript, unless its journal was deleted."""
         self._shared, self.foreign = shared, None if foreign else _FOREIGN
@@ -103,11 +101,11 @@ class _Owners:
     async def _hold_by_journal(
         self, event: episodic.Event, scope: Scope, head_prefix: str
     ) -> Hold | None:
-        session, kv = event.session_id, self._clients.kv
+        session = event.session_id
         if session not in self.journals:
             self.journals[session] = None
-            for item in (await kv.scan(head_prefix, values=False))[:1]:
-                site = Site(kv, self._clients.episodic, scope, Listed.of(item).name)
+            for item in (await self._operation.kv.scan(head_prefix, values=False))[:1]:
+                site = self._operation.site(scope, Listed.of(item).name)
                 if (head := await heads.find(site)) and head.store.keys.session == session:
                     self.journals[session] = head
         if not (found := self.journals[session]) or mapping.SEQ_STAMP not in event.metadata:
@@ -128,28 +126,25 @@ def _hold_of(run: RunInfo) -> Hold | None:
 
 
 async def retain(
-    clients: Clients,
+    operation: Operation,
     since: datetime,
     *,
     shared: bool,
     foreign: bool,
     dry_run: bool,
-    progress: Progress,
 ) -> Retained:
     # Heads first: a Run that is settled now stays so, and any other is held.
-    owners = _Owners(
-        clients, await inventory.runs(clients, progress), shared=shared, foreign=foreign
-    )
+    owners = _Owners(operation, await inventory.runs(operation), shared=shared, foreign=foreign)
     noted = [
         note.metadata.get(mapping.THROUGH_STAMP, "")
-        async for note in clients.episodic.range(_NOTES)
+        async for note in operation.episodic.range(_NOTES)
     ]
     accounted_for = max(map(int, filter(str.isdecimal, noted)), default=0)
 
     holds: dict[Hold, None] = {}
     floors: dict[str, int] = {}
     through = erasable = held_back = 0
-    async with aclosing(clients.episodic.range("", include_deleted=True)) as events:
+    async with aclosing(operation.episodic.range("", include_deleted=True)) as events:
         async for event in events:
             if event.timestamp.ToDatetime(UTC) >= since:
                 break
@@ -166,21 +161,20 @@ async def retain(
                 through, erasable = event.cursor, erasable + packs.entries_in(event)
                 if owners.journals.get(event.session_id) and mapping.SEQ_STAMP in event.metadata:
                     floors[event.session_id] = Shipment.of(event).last
-            progress("old events read", erasable + held_back)
+            operation.progress("old events read", erasable + held_back)
 
     if erasable and not dry_run:
         for session, floor in floors.items():
             if found := owners.journals[session]:
                 await found.store.raise_floor(floor)
-        await _cut(clients, through, progress)
+        await _cut(operation, through)
     return Retained(erasable, held_back, tuple(holds) if held_back else ())
 
 
-async def _cut(clients: Clients, through: int, progress: Progress) -> None:
+async def _cut(operation: Operation, through: int) -> None:
     # Noted first, so that a cut that is interrupted leaves no gap unexplained.
     key = mapping.dedup_key(_NOTES, secrets.token_hex(12))
     note = {mapping.THROUGH_STAMP: str(through)}
-    await clients.episodic.append(_NOTES, _NOTE_TYPE, b"", note, dedup_key=key)
-    erased = 0
-    while more := await clients.episodic.expire(before_cursor=through + 1, max_rows=_AT_ONCE):
-        progress("events erased", erased := erased + more)
+    await operation.episodic.append(_NOTES, _NOTE_TYPE, b"", note, dedup_key=key)
+    while more := await operation.episodic.expire(before_cursor=through + 1, max_rows=_AT_ONCE):
+        operation.count("events_erased", more)

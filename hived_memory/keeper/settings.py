@@ -5,15 +5,17 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from hived_memory import durations, mapping
 from hived_memory.errors import ConfigError
-from hived_memory.tokens import SigningKey
 from hived_memory.types import Isolation
+
+if TYPE_CHECKING:
+    from hived_memory.tokens import SigningKey
 
 MAX_TTL = 24 * 3600
 
@@ -58,7 +60,9 @@ class Settings(BaseSettings):
             )
         return self
 
-    def key(self) -> SigningKey:
+    def key(self) -> "SigningKey":
+        from hived_memory.tokens import SigningKey  # Slow to import, and a file needs no key.
+
         if self.signing_key_file:
             return SigningKey.from_file(self.signing_key_file)
         if isinstance(self.signing_key, str | bytes):

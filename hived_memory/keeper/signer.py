@@ -10,7 +10,6 @@ from hived_memory.clients.endpoint import TLS, Endpoint
 from hived_memory.errors import ConfigError, HivedMemoryError, IsolationError, TokenError
 from hived_memory.grant import unsigned_token, with_lifetime
 from hived_memory.keeper.settings import Settings
-from hived_memory.tokens import DEVELOPMENT_PUBLIC_KEY
 
 _log = logging.getLogger("hived_memory")
 
@@ -43,7 +42,7 @@ class Signer:
         """Raise unless tokens from here would keep Colonies apart."""
         if not self.key:
             return  # A file always does.
-        if self.key.public_hex == DEVELOPMENT_PUBLIC_KEY:
+        if self.key.is_published:
             raise ConfigError(
                 "the signing key is mindD's published development key, which anyone can sign "
                 "with; make your own with `hived-memory keygen`"

@@ -9,24 +9,18 @@ from hived_memory.drone.log import AsyncLog, Log
 from hived_memory.drone.mailbox import inbox_of
 from hived_memory.errors import PermissionDeniedError
 from hived_memory.keeper import sessions
-from hived_memory.keeper.access import Clients, Progress
+from hived_memory.keeper.operation import Operation
 from hived_memory.mapping import Scope
 from hived_memory.types import Entry
-
-OPS = (
-    *("kv.get", "kv.scan", "episodic.range"),
-    *("artifact.get", "artifact.stat", "artifact.list"),
-)
 
 
 class StoredMemory:
     """What a Run or a shared scope holds beside its journals. It can only read."""
 
-    def __init__(self, clients: Clients, scope: Scope, progress: Progress) -> None:
-        self._clients = clients
-        self._progress = progress
+    def __init__(self, operation: Operation, scope: Scope) -> None:
+        self._operation = operation
         self._context = _ReadOnly(
-            clients.connection, scope, clients.namespaces, is_guarded=clients.is_guarded
+            operation.connection, scope, operation.namespaces, is_guarded=operation.is_guarded
         )
         self.kv = KV(AsyncKV(self._context))
         self.artifacts = Artifacts(AsyncArtifacts(self._context))
@@ -48,7 +42,7 @@ class StoredMemory:
         return self._names(self._context.scope.mailbox_prefix)
 
     def _names(self, prefix: str) -> list[str]:
-        logs = run_blocking(sessions.logs(self._clients, self._context.scope, self._progress))
+        logs = run_blocking(sessions.logs(self._operation, self._context.scope))
         spelled = [each.removeprefix(prefix) for each in logs if each.startswith(prefix)]
         return sorted(map(mapping.unspell, spelled))
 

@@ -12,8 +12,8 @@ from hived_memory import ConfigError, DataLossError, Event, Operator, RunMemory
 from hived_memory.clients.runtime import run_blocking
 from hived_memory.codec import delta
 from hived_memory.journal import records
-from hived_memory.keeper.connector import Connector
 from hived_memory.keeper.issuer import signer_of
+from hived_memory.keeper.operation import Operation
 from tests.journal.script import STATES, STEPS, take_steps
 from tests.support import plain_kv, stored_events, stored_keys
 
@@ -63,8 +63,8 @@ def test_a_newer_format_asks_for_an_upgrade(hive, memory):
 
 def bury(hive, run, event):
     """As an operator, since a closed Run's own tokens cannot write."""
-    connect = Connector(signer_of(hive.issuer), timeout=10, retry_for=0).connect
-    with connect(run.colony, ["episodic.append"], [f"run/{run.uid}/"]) as clients:
+    prefixes = [f"run/{run.uid}/"]
+    with Operation(signer_of(hive.issuer), run.colony, prefixes, ["episodic.append"]) as clients:
         append = clients.episodic.append
         run_blocking(append(event.session_id, "x", b"", {}, dedup_key="", supersedes=[event.id]))
 
