@@ -2,42 +2,16 @@
 
 import os
 import sys
-from importlib import import_module
 from typing import Any
 
 import click
 
+from hived_memory.cli import demo, doctor, grant, keygen, mcp, run, servers
+from hived_memory.cli.output import EXIT_BROKEN_PIPE, EXIT_REFUSED, EXIT_TRY_AGAIN
 from hived_memory.errors import HivedMemoryError, RetryableError
-
-EXIT_REFUSED = 1
-EXIT_TRY_AGAIN = 75  # EX_TEMPFAIL in sysexits.h
-EXIT_BROKEN_PIPE = 141  # As if killed by SIGPIPE
-
-_MODULES = {
-    "demo": "demo",
-    "keygen": "keygen",
-    "grant": "grant",
-    "claims": "grant",
-    "doctor": "doctor",
-    "stub": "servers",
-    "guard": "servers",
-    "run": "runs",
-    "mcp": "mcp",
-}
 
 
 class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULES)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _MODULES:
-            return None
-        command: click.Command = getattr(
-            import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name
-        )
-        return command
-
     def invoke(self, ctx: click.Context) -> Any:
         try:
             result = super().invoke(ctx)
@@ -55,7 +29,14 @@ class _Commands(click.Group):
         return result
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    commands=[
+        *(demo.demo, keygen.keygen, grant.grant, grant.claims, doctor.doctor),
+        *(servers.stub, servers.guard, run.group, mcp.mcp),
+    ],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="hived-memory")
 def main() -> None:
     """Durable, fenced and isolated memory for hiveD Runs, on mindD.

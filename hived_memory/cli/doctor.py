@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from hived_memory.cli import EXIT_REFUSED, EXIT_TRY_AGAIN, options
+from hived_memory.cli import options, output
+from hived_memory.cli.output import EXIT_REFUSED, EXIT_TRY_AGAIN, counted, text
 
 if TYPE_CHECKING:
     from hived_memory.keeper.doctor.checks import Report
@@ -34,7 +35,6 @@ def doctor(as_json: bool, strict: bool, **given: Any) -> None:
     It writes a few records in a tenant of its own, and erases them. The exit code is 1 if there is
     a problem, and 75 if the server is down.
     """
-    from hived_memory.cli import output
     from hived_memory.keeper.doctor.checks import diagnose
 
     with output.progress():
@@ -49,8 +49,6 @@ def doctor(as_json: bool, strict: bool, **given: Any) -> None:
 
 
 def _print(report: "Report", *, passes: bool) -> None:
-    from hived_memory.cli.output import counted, text
-
     numbers = {step.id: number for number, step in enumerate(report.steps, 1)}
     if report.endpoint:
         click.secho(f"{text(report.endpoint)}\n", bold=True)

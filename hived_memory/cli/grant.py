@@ -1,29 +1,18 @@
 """`hived-memory grant` and `hived-memory claims`"""
 
+import json
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from hived_memory.cli import options
+from hived_memory import text_files
+from hived_memory.cli import options, output
 from hived_memory.errors import InvalidInputError
-
-if TYPE_CHECKING:
-    from hived_memory.types import Access
+from hived_memory.types import Access
 
 _TOKEN = re.compile(r"v4\.public\.[\w.-]+")
 _MAX_TOKEN_FILE_BYTES = 8 * 1024 * 1024
-
-
-def _scopes(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
-    shared: dict[str, str] = {}
-    for each in given:
-        scope, _equals, access = each.rpartition("=")
-        if not scope or access not in ("read", "write"):
-            raise click.BadParameter(f"{each!r} must end in =read or =write, as in session=write")
-        if shared.setdefault(scope, access) != access:
-            raise click.BadParameter(f"{scope!r} is given as both read and write")
-    return shared
 
 
 @click.command()
@@ -45,25 +34,18 @@ def _scopes(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> di
 @click.option("--agent-version", metavar="NAME", help="The AgentVersion that the Run uses.")
 @click.option("--hive", metavar="NAME", help="The Hive, for the token's hive claim.")
 @options.blocks("Grant only these.  [default: those declared, or else all five]")
-@click.option(
-    "--shared",
-    metavar="SCOPE=read|write",
-    multiple=True,
-    callback=_scopes,
-    help="Also grant session, agent or colony/NAME. Can be repeated.",
-)
+@options.shared("Also grant")
 @click.option("--read-only", is_flag=True, help="Grant no writing at all.")
 @click.option("--ttl", metavar="DURATION", help="Such as 90s or 1h30m, up to 1d.  [default: 15m]")
 @options.settings
 def grant(
-    manifests: tuple[str, ...], shared: "dict[str, Access]", read_only: bool, **given: Any
+    manifests: tuple[str, ...], shared: dict[str, Access], read_only: bool, **given: Any
 ) -> None:
     """Mint a Run's memory token.
 
     Prints the memory fields of hiveD's BootstrapResponse as JSON, with expiresAt. Flags supply
     what the manifest lacks. The key comes from a file, or from HIVED_MEMORY_SIGNING_KEY.
     """
-    from hived_memory.cli import output
     from hived_memory.keeper import manifest
     from hived_memory.keeper.issuer import Issuer
 
@@ -79,7 +61,8 @@ def grant(
     granted = Issuer(**given).grant(
         run, shared=shared, blocks=blocks, access="read" if read_only else "write"
     )
-    output.print_json(granted.to_bootstrap() | {"expiresAt": granted.expires_at})
+    expiry = {"expiresAt": granted.expires_at.isoformat().replace("+00:00", "Z")}
+    click.echo(json.dumps(granted.to_bootstrap() | expiry, indent=2))
 
 
 @click.command()
@@ -89,8 +72,6 @@ def claims(file: str) -> None:
 
     FILE, or standard input, holds the token or what `grant` printed.
     """
-    from hived_memory import text_files
-    from hived_memory.cli import output
     from hived_memory.grant import read_claims
 
     if "v4.public." in file:

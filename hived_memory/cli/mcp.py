@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hived_memory.cli import options
+from hived_memory.types import Run
 
 if TYPE_CHECKING:
     from hived_memory.grant import Grant
@@ -34,12 +35,7 @@ _TOKEN = "HIVED_MEMORY_TOKEN"
 @click.option("--colony", metavar="NAME", help="With --run.  [default: local]")
 @click.option("--agent", metavar="NAME", help="With --run: the author.  [default: agent]")
 @click.option("--session", metavar="NAME", help="With --run: the Run's Session.")
-@click.option(
-    "--shared",
-    metavar="SCOPE=read|write",
-    multiple=True,
-    help="With --run: also serve session, agent or colony/NAME. Can be repeated.",
-)
+@options.shared("With --run: also serve")
 @options.blocks("With --run: serve only these.  [default: all]")
 @click.option("--read-only", is_flag=True, help="With --run: offer no tool that writes.")
 def mcp(endpoint: str | None, token_file: Path | None, run: str | None, **of_run: Any) -> None:
@@ -80,14 +76,10 @@ def _in_file(endpoint: str | None, uid: str, **given: Any) -> "Grant":
     from hived_memory import mapping
     from hived_memory.clients.endpoint import Endpoint
     from hived_memory.integrations.mcp import grants
-    from hived_memory.types import Run
 
     if not (endpoint and Endpoint.parse(endpoint).is_file):
         raise click.UsageError("--run needs --endpoint sqlite:///FILE; a server needs a token")
     colony, agent = given["colony"] or mapping.LOCAL_COLONY, given["agent"] or "agent"
-    shared = {scope: access for scope, _, access in (s.rpartition("=") for s in given["shared"])}
-    if "" in shared:
-        raise click.UsageError("--shared must end in =read or =write, as in session=write")
     run = Run(colony, agent, uid, session=given["session"])
     access: Any = "read" if given["read_only"] else "write"
-    return grants.beside_run(endpoint, run, shared, given["blocks"], access)
+    return grants.beside_run(endpoint, run, given["shared"], given["blocks"], access)

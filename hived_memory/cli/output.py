@@ -9,9 +9,15 @@ from typing import Any
 
 import click
 
-from hived_memory.codec import tagging
+EXIT_REFUSED = 1
+EXIT_TRY_AGAIN = 75  # EX_TEMPFAIL in sysexits.h
+EXIT_BROKEN_PIPE = 141  # As if killed by SIGPIPE
 
-plain = tagging.for_display
+
+def plain(data: Any) -> Any:
+    from hived_memory.codec import tagging
+
+    return tagging.for_display(data)
 
 
 def text(words: str) -> str:
@@ -72,6 +78,7 @@ def progress() -> Iterator[Callable[[str, int], None]]:
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
     columns = SpinnerColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True) as spinner:
+    terminal = Console(stderr=True)
+    with Progress(*columns, console=terminal, transient=True, redirect_stdout=False) as spinner:
         task = spinner.add_task("working")
         yield lambda what, count: spinner.update(task, description=f"{count:,} {what}")

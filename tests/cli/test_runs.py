@@ -176,8 +176,8 @@ def test_progress_shows_on_a_terminal_and_a_closed_pipe_is_no_error(work, spawn)
 
 def test_help_loads_no_client_code():
     script = (
-        "import sys, hived_memory.cli.runs, hived_memory.cli.grant, hived_memory.cli.doctor\n"
-        "print({'grpc', 'pydantic', 'pyseto', 'rich', 'yaml'}.intersection(sys.modules))"
+        "import sys, hived_memory.cli\n"
+        "print({'grpc', 'pydantic', 'pyseto', 'rich', 'yaml', 'msgspec'}.intersection(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 

@@ -1,21 +1,30 @@
 """How the results of `hived-memory run` read on a terminal."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
 from hived_memory.cli.output import counted, print_table, size, text, time, value
-from hived_memory.drone.artifacts import ArtifactInfo
-from hived_memory.drone.kv import Item
-from hived_memory.journal.events import CALL, CALL_STARTED, CALL_UNSTORED
-from hived_memory.journal.reader import CheckpointInfo
-from hived_memory.keeper.difference import Change
-from hived_memory.keeper.inventory import JournalInfo, RunDetails, RunInfo
-from hived_memory.keeper.moving import Exported
-from hived_memory.keeper.purge import Purged
-from hived_memory.keeper.retention import Retained
-from hived_memory.types import Author, Entry
+
+if TYPE_CHECKING:
+    from hived_memory import (
+        ArtifactInfo,
+        Author,
+        Change,
+        CheckpointInfo,
+        Entry,
+        Exported,
+        Item,
+        JournalInfo,
+        Purged,
+        Retained,
+        RunDetails,
+        RunInfo,
+    )
 
 _HOLDS = {
     "open": "Run {} is open: `hived-memory run close --missing-ok` it once it has ended",
@@ -29,7 +38,6 @@ _HOLDS = {
 }
 _HOLDS_SHOWN = 20
 _BRIEF = 60
-_CALLS = {CALL: " took {}", CALL_STARTED: " started", CALL_UNSTORED: " took {}, and is in doubt"}
 
 
 def runs(listed: Sequence[RunInfo], *, lack: str) -> None:
@@ -82,6 +90,8 @@ def journals(listed: Sequence[JournalInfo]) -> None:
 
 
 def entry(event: Entry) -> None:
+    from hived_memory.journal.events import CALL, CALL_STARTED, CALL_UNSTORED
+
     where = f"step {event.step:<3}" if event.step is not None else _author(event.author)
     place = click.style(f"{event.seq:>5}  {time(event.time)}  {where}", dim=True)
     label = click.style(text(event.type), bold=True)
@@ -89,11 +99,13 @@ def entry(event: Entry) -> None:
     payload = "" if event.payload is None else f"  {value(event.payload)}"
     if event.duration is not None:
         label = f"{click.style('call', bold=True)} {text(event.id or '')}"
-        role = _CALLS.get(event.type, "").format(duration(event.duration))
+        took = f" took {_duration(event.duration)}"
+        endings = {CALL: took, CALL_STARTED: " started", CALL_UNSTORED: f"{took}, and is in doubt"}
+        role = endings.get(event.type, "")
     click.echo(f"{place}  {label}{role}{payload}")
 
 
-def duration(seconds: float) -> str:
+def _duration(seconds: float) -> str:
     return f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:,.1f} s"
 
 
@@ -127,19 +139,11 @@ def names(listed: Sequence[str]) -> None:
 
 
 def items(listed: Sequence[Item]) -> None:
-    print_table(
-        ("KEY", "VERSION", "AUTHOR", "EXPIRES", "VALUE"),
-        (
-            (
-                each.key,
-                each.version,
-                _author(each.author),
-                time(each.expires_at),
-                _brief(each.value),
-            )
-            for each in listed
-        ),
+    rows = (
+        (it.key, it.version, _author(it.author), time(it.expires_at), _brief(it.value))
+        for it in listed
     )
+    print_table(("KEY", "VERSION", "AUTHOR", "EXPIRES", "VALUE"), rows)
 
 
 def item(found: Item) -> None:
@@ -151,19 +155,11 @@ def item(found: Item) -> None:
 
 
 def artifacts(listed: Sequence[ArtifactInfo]) -> None:
-    print_table(
-        ("NAME", "SIZE", "TYPE", "AUTHOR", "CREATED"),
-        (
-            (
-                each.name,
-                size(each.size),
-                each.content_type,
-                _author(each.author),
-                time(each.created_at),
-            )
-            for each in listed
-        ),
+    rows = (
+        (it.name, size(it.size), it.content_type, _author(it.author), time(it.created_at))
+        for it in listed
     )
+    print_table(("NAME", "SIZE", "TYPE", "AUTHOR", "CREATED"), rows)
 
 
 def exported(report: Exported) -> None:
@@ -177,6 +173,10 @@ def exported(report: Exported) -> None:
     click.echo(f"Exported {', '.join(held)}.")
     if report.has_knowledge:
         click.echo("Left out: the Run's knowledge, which mindD cannot list. Add it again.")
+
+
+def run(info: RunInfo) -> None:
+    click.echo(summary(info))
 
 
 def summary(run: RunInfo) -> str:
