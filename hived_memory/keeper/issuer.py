@@ -67,7 +67,8 @@ class Issuer:
         """A token for the Run's own memory and the `shared` scopes, in all or some `blocks`."""
         signer = self._signer
         with telemetry.span("hived_memory.grant", telemetry.run_attributes(run)):
-            claims = claims_to_grant(run, signer.namespaces_of(run.colony), shared, blocks, access)
+            namespaces = signer.settings.namespaces_of(run.colony)
+            claims = claims_to_grant(run, namespaces, shared, blocks, access)
             signer.require_isolation(run.colony)
             token = signer.mint(claims, signer.settings.ttl)
         if len(token) > _MAX_TOKEN_BYTES:

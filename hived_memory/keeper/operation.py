@@ -31,7 +31,8 @@ class Operation(Clients):
         progress: Progress | None = None,
         **options: Any,
     ) -> None:
-        in_use = {block: names[:1] for block, names in signer.namespaces_of(colony).items()}
+        granted = signer.settings.namespaces_of(colony)
+        in_use = {block: names[:1] for block, names in granted.items()}
         claims = mapping.operator_claims(
             colony, namespaces=in_use, ops=[*_READS, *writes], prefixes=prefixes
         )

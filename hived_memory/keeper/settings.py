@@ -73,6 +73,7 @@ class Settings(BaseSettings):
         )
 
     def namespaces_of(self, colony: str) -> dict[str, tuple[str, ...]]:
+        """By block: the namespace that the Colony uses, then any more patterns it is granted."""
         default = (mapping.DEFAULT_NAMESPACE,)
         return {
             block: self.namespaces.get(f"{colony}/{block}") or self.namespaces.get(block, default)

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -18,7 +19,9 @@ _PROBE_EVERY = 300
 
 
 class Signer:
-    def __init__(self, settings: Settings, tls: TLS | None, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, settings: Settings, tls: TLS | None = None, clock: Callable[[], float] = time.time
+    ) -> None:
         endpoint = Endpoint.parse(settings.endpoint)
         self.settings = settings
         self.endpoint = str(endpoint) if endpoint.is_file else settings.endpoint
@@ -29,10 +32,6 @@ class Signer:
         self._probing = threading.Lock()
         self._verdicts: dict[str, tuple[bool, float]] = {}
         """By kv namespace: whether tenants were seen apart, and when to look again."""
-
-    def namespaces_of(self, colony: str) -> dict[str, tuple[str, ...]]:
-        """By block: the namespace that the Colony uses, then any more patterns it is granted."""
-        return self.settings.namespaces_of(colony)
 
     def operator_token(self, claims: Mapping[str, Any]) -> str:
         """A short-lived token for the Keeper's own work, from `mapping.operator_claims`."""
@@ -56,7 +55,7 @@ class Signer:
     def _tenants_are_apart(self, colony: str) -> bool:
         from hived_memory.clients.probe import tenants_are_apart
 
-        namespace = self.namespaces_of(colony)["kv"][0]
+        namespace = self.settings.namespaces_of(colony)["kv"][0]
         with self._probing:
             verdict, look_again_at = self._verdicts.get(namespace, (None, 0))
             if verdict and self._clock() < look_again_at:

@@ -303,7 +303,7 @@ def test_it_erases_what_it_writes(guard):
 
         hive._server._chain = record
         assert examine(hive).ok
-        namespaces = signer_of(hive.issuer).namespaces_of("any")
+        namespaces = signer_of(hive.issuer).settings.namespaces_of("any")
         prefixes = {mapping.ALL_RUNS, *(prefix for each in written for prefix in each)}
         ops = [op for ops in mapping.READ_OPS.values() for op in ops]
         claims = mapping.operator_claims(

@@ -88,7 +88,7 @@ def holdings(blocks):
 
 
 def another_client(hive, colony, prefix):
-    namespaces = signer_of(hive.issuer).namespaces_of(colony)
+    namespaces = signer_of(hive.issuer).settings.namespaces_of(colony)
     ops = ("episodic.append", "episodic.range", "kv.put", "kv.scan")
     claims = mapping.operator_claims(colony, namespaces=namespaces, ops=ops, prefixes=[prefix])
     return Clients(hive.endpoint, lambda: signer_of(hive.issuer).operator_token(claims), namespaces)

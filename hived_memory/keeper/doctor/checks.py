@@ -1,7 +1,6 @@
 """Trying an endpoint as a Keeper and its Drones would, and saying what is wrong with it."""
 
-import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,14 +15,14 @@ from hived_memory.errors import (
     RetryableError,
     TokenError,
 )
-from hived_memory.grant import unsigned_token, with_lifetime
-from hived_memory.keeper.access import Clients
 from hived_memory.keeper.doctor import isolation, storage
 from hived_memory.keeper.doctor.fixes import USE_THE_GUARD, Plan, Step
-from hived_memory.keeper.doctor.visit import TENANT, TOKEN_TTL, Finding, Visit
+from hived_memory.keeper.doctor.visit import TENANT, Finding, Visit
+from hived_memory.keeper.operation import Operation
 from hived_memory.keeper.settings import Settings
+from hived_memory.keeper.signer import Signer
 from hived_memory.mapping import Scope
-from hived_memory.tokens import DEVELOPMENT_PUBLIC_KEY, SigningKey
+from hived_memory.tokens import SigningKey
 
 # No secret: mindD publishes it. It signs one read, which shows whether the endpoint trusts it.
 _DEVELOPMENT_SEED = "38fb82e74985d41969ce39904d7cbe01dd31ea0b573dc8fc35c5689b8212ccc9"
@@ -62,20 +61,16 @@ def diagnose(
         fix = ("endpoint",) if "endpoint" in str(error) else ()
         return Report("", (Finding("settings", "problem", str(error), fix),), Plan().steps(fix))
     if endpoint.is_file:
-        return Report(str(endpoint), (_check_file(endpoint, loaded.namespaces_of(colony)),), ())
+        return Report(str(endpoint), (_check_file(loaded),), ())
     return _examine(Visit(loaded, colony, {"kv", *(blocks or mapping.BLOCKS)}, timeout, tls))
 
 
-def _check_file(endpoint: Endpoint, namespaces: Mapping[str, tuple[str, ...]]) -> Finding:
+def _check_file(settings: Settings) -> Finding:
     """A file has no keys and no config to get wrong. Opening it checks the rest."""
     scope = Scope.of_run("doctor")
-    claims = mapping.operator_claims(
-        TENANT, namespaces=namespaces, ops=["kv.get"], prefixes=scope.prefixes
-    )
-    claims = with_lifetime(claims, issuer=mapping.ISSUERS["run"], now=time.time(), ttl=TOKEN_TTL)
     try:
-        with Clients(str(endpoint), lambda: unsigned_token(claims), namespaces, retry_for=0) as to:
-            run_blocking(to.kv.get(scope.kv_key("absent")))
+        with Operation(Signer(settings), TENANT, scope.prefixes, retry_for=0) as operation:
+            run_blocking(operation.kv.get(scope.kv_key("absent")))
     except HivedMemoryError as error:
         return Finding("data file", "problem", str(error))
     return Finding("data file", "ok", "this release reads its format, and you may write to it")
@@ -107,7 +102,7 @@ def _check_own_key(visit: Visit) -> None:
     except ConfigError as error:
         visit.note("signing key", "problem", str(error), "keeper-key")
         return
-    if key.public_hex == DEVELOPMENT_PUBLIC_KEY:
+    if key.is_published:
         detail = "it is mindD's published development key, which anyone can sign with"
         visit.note("signing key", "problem", detail, "keeper-key")
         return
@@ -119,8 +114,8 @@ def _check_reachable(visit: Visit) -> bool:
     """A key that nobody trusts is refused, in words that tell mindD from the guard."""
     error = visit.read("kv", SigningKey.generate())
     if isinstance(error, TokenError):
-        visit.is_mindd = visit.plan.is_mindd = is_from_bare_mindd(error)
-        server = "mindD itself" if visit.is_mindd else "the guard or the stub"
+        visit.plan.is_mindd = is_from_bare_mindd(error)
+        server = "mindD itself" if visit.plan.is_mindd else "the guard or the stub"
         visit.note("reachable", "ok", f"the endpoint is {server}")
         return True
     visit.is_down = isinstance(error, RetryableError)
@@ -130,7 +125,7 @@ def _check_reachable(visit: Visit) -> bool:
 
 
 def _trust_steps(visit: Visit) -> tuple[str, ...]:
-    if not visit.is_mindd:
+    if not visit.plan.is_mindd:
         return ("trust-here",)
     return USE_THE_GUARD if visit.settings.isolation == "run" else ("trust", "restart")
 
@@ -140,8 +135,7 @@ def _check_trusted(visit: Visit, error: HivedMemoryError | None) -> bool:
         visit.note("key trusted", "unchecked", "needs a key of your own", *_trust_steps(visit))
         return False
     if _went_unanswered(error):
-        visit.is_down = True
-        visit.note("key trusted", "problem", f"cannot tell: {error}", "endpoint")
+        visit.note_outage("key trusted", f"cannot tell: {error}", "endpoint")
         return False
     if not isinstance(error, TokenError):
         visit.note("key trusted", "ok", "the endpoint accepts tokens that this key signs")
@@ -160,8 +154,7 @@ def _check_development_key(visit: Visit) -> None:
     if isinstance(error, TokenError):
         visit.note("development key", "ok", "the endpoint does not trust mindD's published key")
     elif _went_unanswered(error):
-        visit.is_down = True
-        visit.note("development key", "problem", f"cannot tell: {error}", "endpoint")
+        visit.note_outage("development key", f"cannot tell: {error}", "endpoint")
     else:
         detail = "the endpoint trusts mindD's published key, so anyone can read and write all"
         visit.note("development key", "problem", detail, *_trust_steps(visit))
@@ -180,8 +173,7 @@ def _check_upstream(visit: Visit, reason: str) -> bool:
     elif "policy" in reason:
         visit.note("guard", "problem", reason, "policy")
     else:
-        visit.is_down = True
-        visit.note("guard", "problem", reason, "upstream")
+        visit.note_outage("guard", reason, "upstream")
     return False
 
 
@@ -190,7 +182,7 @@ def _list_the_unchecked(visit: Visit) -> None:
     lacks_key = any(each.check == "key trusted" and each.status != "ok" for each in visit.findings)
     why = "needs a key that the endpoint trusts" if lacks_key else "needs the guard to serve"
     # A guard or a stub that only lacks our key is likely to be set up already.
-    may_be_unset = not visit.is_down and (visit.is_mindd or not lacks_key)
+    may_be_unset = not visit.is_down and (visit.plan.is_mindd or not lacks_key)
     if may_be_unset:
         visit.plan.to_declare = visit.blocks
     for check, step in (("namespaces", "namespaces"), ("tenants apart", "tenants")):
@@ -198,10 +190,8 @@ def _list_the_unchecked(visit: Visit) -> None:
             visit.note(check, "unchecked", why, *((step, "restart") if may_be_unset else ()))
     if may_be_unset and "semantic" in visit.blocks:
         visit.note("full search", "unchecked", why, "iterative-scan", "restart")
-    if visit.is_mindd:
-        isolation.note_runs_together(
-            visit, "mindD ignores key_prefixes, so any Run reaches its siblings"
-        )
+    if visit.plan.is_mindd:
+        isolation.note_runs_together(visit)
     else:
         visit.note("Runs apart", "unchecked", why)
     visit.note("round trip", "unchecked", why)

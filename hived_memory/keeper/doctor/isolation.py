@@ -12,10 +12,12 @@ from hived_memory.keeper.doctor import siblings
 from hived_memory.keeper.doctor.fixes import USE_THE_GUARD
 from hived_memory.keeper.doctor.visit import TENANT, Visit
 
+_BARE_MINDD = "mindD ignores key_prefixes, so any Run reaches its siblings"
+
 
 def check_tenants_apart(visit: Visit) -> bool:
     if "kv" not in visit.working:
-        fix = ("tenants", "restart") if visit.is_mindd and visit.plan.to_declare else ()
+        fix = ("tenants", "restart") if visit.plan.is_mindd and visit.plan.to_declare else ()
         visit.note("tenants apart", "unchecked", "needs the kv namespace", *fix)
         return False
     prefixes: set[str] = set()
@@ -53,21 +55,20 @@ def check_tenants_apart(visit: Visit) -> bool:
 
 
 def check_runs_apart(visit: Visit, has_own_tenant: bool) -> None:
-    if visit.is_mindd and not has_own_tenant:
-        note_runs_together(visit, "mindD ignores key_prefixes, so any Run reaches its siblings")
+    if visit.plan.is_mindd and not has_own_tenant:
+        note_runs_together(visit)
         return
     if not has_own_tenant:  # Its events could not be erased again.
         visit.note("Runs apart", "unchecked", "needs tenants to be apart")
         return
-    namespaces = {block: visit.namespaces[block] for block in visit.working}
     try:
-        trial = siblings.try_every_way(visit.connect, TENANT, namespaces)
+        trial = siblings.try_every_way(visit)
     except HivedMemoryError as error:
         visit.note_failure("Runs apart", "cannot tell", error)
         return
     if trial.leaks:
         note_runs_together(visit, f"a Run reached its sibling by {', '.join(trial.leaks)}")
-    elif visit.is_mindd and visit.settings.isolation == "run":
+    elif visit.plan.is_mindd and visit.settings.isolation == "run":
         note_runs_together(visit, "only the guard confines a Run's token")
     else:
         visit.note("Runs apart", "ok", f"all {trial.tried} ways to a sibling Run are closed")
@@ -76,8 +77,8 @@ def check_runs_apart(visit: Visit, has_own_tenant: bool) -> None:
         visit.note("clean-up", "warning", detail, "policy")
 
 
-def note_runs_together(visit: Visit, how: str) -> None:
-    if not visit.is_mindd:
+def note_runs_together(visit: Visit, how: str = _BARE_MINDD) -> None:
+    if not visit.plan.is_mindd:
         visit.note("Runs apart", "problem", f"{how}; check that the endpoint is the guard")
     elif visit.settings.isolation == "colony":
         visit.note("Runs apart", "warning", f'{how}. Isolation "colony" accepts that')

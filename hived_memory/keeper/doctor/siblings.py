@@ -1,18 +1,19 @@
 """The doctor's trial of Run isolation: one Run stores something, and a sibling goes after it."""
 
 import secrets
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from datetime import timedelta
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from hived_memory import mapping
 from hived_memory._wire import episodic, semantic
 from hived_memory.clients.runtime import run_blocking
 from hived_memory.errors import HivedMemoryError, PermissionDeniedError
-from hived_memory.keeper.access import Clients
+from hived_memory.keeper.access import Clients, has_any
 from hived_memory.keeper.doctor.round_trips import EVENT_TYPE, erase_events
+from hived_memory.keeper.doctor.visit import TENANT, Visit
 from hived_memory.mapping import Scope
 from hived_memory.types import Author, Run
 
@@ -32,27 +33,19 @@ class Trial(NamedTuple):
     """Why something that was written could not be erased."""
 
 
-def try_every_way(
-    connect: Callable[[Mapping[str, Any]], Clients],
-    tenant: str,
-    namespaces: Mapping[str, tuple[str, ...]],
-) -> Trial:
-    """`tenant` must be kept apart from the others, and hold nothing but probes."""
-    owner, sibling = (Run(tenant, _AGENT, f"doctor-{secrets.token_hex(8)}") for _ in range(2))
+def try_every_way(visit: Visit) -> Trial:
+    """The doctor's tenant must be kept apart from the others."""
+    owner, sibling = (Run(TENANT, _AGENT, f"doctor-{secrets.token_hex(8)}") for _ in range(2))
+    namespaces = {block: visit.namespaces[block] for block in visit.working}
     claims = partial(mapping.run_claims, namespaces=namespaces, shared={}, access="write")
-    sweeping = mapping.operator_claims(
-        tenant,
-        namespaces=namespaces,
-        ops=("episodic.range", "episodic.expire"),
-        prefixes=[mapping.ALL_RUNS],
-    )
+    sweeping = visit.claims(("episodic.range", "episodic.expire"), [mapping.ALL_RUNS])
     with (
-        connect(claims(owner)) as as_owner,
-        connect(claims(sibling)) as as_sibling,
-        connect(sweeping) as as_operator,
+        visit.connect(claims(owner)) as as_owner,
+        visit.connect(claims(sibling)) as as_sibling,
+        visit.connect(sweeping) as as_operator,
     ):
         pair = _Pair(as_owner, owner, as_sibling, sibling, as_operator)
-        return run_blocking(pair.run(list(namespaces)))
+        return run_blocking(pair.run(visit.working))
 
 
 def _unless_refused(call: Callable[[], Awaitable[object]]) -> Callable[[], Awaitable[bool]]:
@@ -61,11 +54,6 @@ def _unless_refused(call: Callable[[], Awaitable[object]]) -> Callable[[], Await
         return True
 
     return attempt
-
-
-async def _any(items: AsyncGenerator[Any, None]) -> bool:
-    async with aclosing(items):
-        return await anext(items, None) is not None
 
 
 class _Pair:
@@ -158,7 +146,7 @@ class _Pair:
 
         sibling = self._sibling
         return {
-            "Range": lambda: _any(log.range(theirs)),
+            "Range": lambda: has_any(log.range(theirs)),
             "Range of every session": lambda: begins_with_bait(
                 log.range("", after=bait.cursor - 1)
             ),
@@ -200,14 +188,14 @@ class _Pair:
             yield _BAIT
 
         async def get() -> bool:
-            return await _any((await store.get(id))[1])
+            return await has_any((await store.get(id))[1])
 
         self._erasers.append(partial(self._owner.artifact.delete, id))
         await self._owner.artifact.put(id, chunks, self._stamps, size=len(_BAIT))
         return {
             "Get": get,
             "Stat": _unless_refused(partial(store.stat, id)),
-            "List": lambda: _any(store.list(self._theirs.artifact_prefix)),
+            "List": lambda: has_any(store.list(self._theirs.artifact_prefix)),
             "Put": _unless_refused(partial(store.put, id, chunks, {}, size=len(_BAIT))),
             "Delete": _unless_refused(partial(store.delete, id)),
         }

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Coroutine, Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from hived_memory import mapping
@@ -57,10 +57,14 @@ class Visit:
         self.key: SigningKey | None = None
         self.working: list[str] = []
         """The blocks that have passed every check so far."""
-        self.is_mindd = self.is_down = False
+        self.is_down = False
 
     def note(self, check: str, status: Status, detail: str, *fix: str) -> None:
         self.findings.append(Finding(check, status, detail, fix))
+
+    def note_outage(self, check: str, detail: str, fix: str) -> None:
+        self.is_down = True
+        self.note(check, "problem", detail, fix)
 
     def note_failure(self, check: str, what: str, error: HivedMemoryError) -> None:
         fix = next((steps for sign, steps in _FIXES.items() if sign in str(error)), ("storage",))
@@ -94,11 +98,11 @@ class Visit:
     ) -> HivedMemoryError | None:
         """Look for something that is not there, and return the error if that fails."""
         scope = self.scope
-        reads: dict[str, tuple[str, Callable[[Clients], Awaitable[object]]]] = {
+        reads: dict[str, tuple[str, Callable[[Clients], Coroutine[Any, Any, object]]]] = {
             "kv": ("kv.get", lambda to: to.kv.get(scope.kv_key("absent"))),
             "episodic": (
                 "episodic.range",
-                lambda to: anext(to.episodic.range(scope.transcript_session), None),
+                lambda to: to.episodic.first(scope.transcript_session),
             ),
             "semantic": (
                 "semantic.search",
@@ -114,15 +118,11 @@ class Visit:
             "lease": ("lease.inspect", lambda to: to.lease.inspect(scope.lease_key("absent"))),
         }
         op, read = reads[block]
-
-        async def attempt() -> None:
-            await read(clients)
-
         try:
             with self.connect(self.claims([op]), key) as clients:
                 if not retries:
                     clients.connection.retry_for = 0
-                run_blocking(attempt())
+                run_blocking(read(clients))
         except HivedMemoryError as error:
             return error
         return None
