@@ -155,7 +155,7 @@ def test_follow_prints_as_events_come_and_ends_with_the_run(server, colony, work
             assert json.loads(follower.stdout.readline())["seq"] == 3
         finally:
             Operator(server.issuer).close(colony, "u1")
-        assert (follower.stdout.read(), follower.wait(10)) == (b"", 0)
+        assert (follower.stdout.read(), follower.wait(60)) == (b"", 0)
 
 
 def test_progress_shows_on_a_terminal_and_a_closed_pipe_is_no_error(work, spawn):

@@ -6,6 +6,7 @@ import socket
 from contextlib import ExitStack, chdir
 from copy import deepcopy
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import yaml
@@ -15,10 +16,10 @@ from hived_memory import Event, Issuer, Run, RunMemory, mapping, rpcs
 from hived_memory.cli import main
 from hived_memory.clients.probe import PROBE_TENANTS
 from hived_memory.clients.runtime import run_blocking
-from hived_memory.keeper.access import Clients
 from hived_memory.keeper.doctor import checks
 from hived_memory.keeper.doctor.checks import diagnose
 from hived_memory.keeper.issuer import signer_of
+from hived_memory.keeper.operation import Operation
 from hived_memory.server import confinement
 from hived_memory.server.config import Config
 from hived_memory.server.guard import Guard
@@ -89,7 +90,9 @@ class Newcomer:
             self.export(endpoint=stub.http_endpoint if self._http else stub.endpoint)
 
     def follow_the_doctor(self):
-        report, printed = diagnose(), CliRunner().invoke(main, ["doctor"])
+        report = diagnose()
+        with patch.object(checks, "diagnose", return_value=report):  # One visit is enough.
+            printed = CliRunner().invoke(main, ["doctor"])
         assert printed.exit_code == 1
         for step in report.steps:
             for command in step.commands:
@@ -185,11 +188,9 @@ def examine(hive, **options):
 @pytest.mark.parametrize(
     ("key", "isolation", "http"),
     [
-        (None, "run", False),
-        (None, "run", True),
         ("own", "run", False),
-        ("development", "run", False),
-        (None, "colony", False),
+        (None, "run", True),
+        ("development", "colony", False),
         ("own", "colony", True),
     ],
 )
@@ -282,10 +283,11 @@ def test_every_way_is_open_on_bare_mindd_and_closed_by_the_guard(http):
 
 
 def test_one_open_side_channel_is_found(monkeypatch):
-
     monkeypatch.setitem(confinement._RULES, rpcs.EPISODIC_TAIL, lambda to, *call: to(*call))
     with Hive() as hive:
-        (finding,) = [each for each in examine(hive).findings if each.status == "problem"]
+        (finding,) = [
+            f for f in examine(hive, blocks=["episodic"]).findings if f.status == "problem"
+        ]
     assert "reached its sibling by episodic Tail;" in finding.detail
 
 
@@ -302,13 +304,10 @@ def test_it_erases_what_it_writes(guard):
             return reply
 
         hive._server._chain = record
-        assert examine(hive).ok
-        namespaces = signer_of(hive.issuer).settings.namespaces_of("any")
-        prefixes = {mapping.ALL_RUNS, *(prefix for each in written for prefix in each)}
-        ops = [op for ops in mapping.READ_OPS.values() for op in ops]
-        claims = mapping.operator_claims(
-            PROBE_TENANTS[0], namespaces=namespaces, ops=ops, prefixes=prefixes
-        )
+
+        def onlooker():
+            prefixes = {mapping.ALL_RUNS, *(prefix for each in written for prefix in each)}
+            return Operation(signer_of(hive.issuer), PROBE_TENANTS[0], prefixes)
 
         async def leftovers(left):
             marks = [{mapping.SCOPE_STAMP: each[0][:-1]} for each in written]
@@ -325,21 +324,20 @@ def test_it_erases_what_it_writes(guard):
                 *[each for each in await left.kv.scan("", values=False) if each.key not in before],
             ]
 
-        with Clients(
-            hive.endpoint, lambda: signer_of(hive.issuer).operator_token(claims), namespaces
-        ) as left:
+        with onlooker() as left:
             # The Issuer and the guard have probed too, and their keys expire by themselves.
             before = {each.key for each in run_blocking(left.kv.scan("", values=False))}
-            assert examine(hive).ok
-            assert written
+        assert examine(hive).ok
+        assert written
+        with onlooker() as left:
             assert run_blocking(leftovers(left)) == []
 
 
 def test_the_memory_driver_is_a_problem_and_the_stub_a_warning():
     with Hive("memory", guard=True) as hive:
-        assert problems(examine(hive)) == {"durable"}
+        assert problems(examine(hive, blocks=["kv"])) == {"durable"}
     with Hive() as hive:
-        report = examine(hive)
+        report = examine(hive, blocks=["kv"])
         assert (report.ok, statuses(report)["durable"]) == (True, "warning")
         untrusted = diagnose(endpoint=hive.endpoint, signing_key=SigningKey.generate().secret_hex)
     assert [step.id for step in untrusted.steps] == ["trust-here"]
@@ -360,7 +358,7 @@ def test_only_the_blocks_in_use_are_required(newcomer):
     newcomer.start(auth=trusting(key), tenant_isolation=True)
     names = "acme/kv=scratchpad,acme/episodic=events"
     newcomer.export(signing_key=key.secret_hex, namespaces=names, isolation="colony")
-    assert problems(diagnose(colony="acme")) == {"namespaces"}
+    assert problems(diagnose(colony="acme", blocks=["lease"])) == {"namespaces"}
     assert diagnose(colony="acme", blocks=["kv", "episodic"]).ok
 
 

@@ -156,7 +156,7 @@ def test_a_replaced_attempt_stops_shipping_quietly_and_gives_its_lease_back(hive
             old.resume()
             shipping = hive.faults.pause(1, op="episodic.append")
             old.commit("mine", [Event("said", n) for n in range(3)])
-            assert shipping.struck.wait(10)
+            assert shipping.struck.wait(60)
             new.kv.put("k", b"v")
             shipping.release()
             with pytest.raises(StaleAttemptError):

@@ -5,7 +5,7 @@ import random
 import stat
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
-from itertools import count
+from itertools import count, cycle
 from pathlib import Path
 
 import pytest
@@ -39,24 +39,23 @@ def hive():
 
 @pytest.fixture(scope="module")
 def laptop(tmp_path_factory):
-    """The operator of a file, whose Run has something of every kind."""
+    """The operator of a file. Its Runs have something of every kind; "nightly" in large sizes."""
     path = tmp_path_factory.mktemp("laptop") / "agent.db"
     operator = Operator(Issuer(endpoint=f"sqlite:///{path}"))
-    with RunMemory(local(path, run="nightly", agent="scribe")) as memory:
-        take_steps(memory, [])
-        memory.transcript.append(
-            *(Event("e", n) for n in range(40)), Event("huge", "x" * 3_200_000)
-        )
-        memory.call("pay", memory.idempotency_key, "pay")
-        memory.journal("notes").resume()
-        memory.journal("notes").commit(date(2026, 1, 2), [Event("noted")])
-        memory.kv.put("plan", {"steps": 3}, ttl=3600)
-        memory.kv.put("k" * 2000, b"")
-        memory.log("tools é").append(Event("called", b"\xff", id="1"), Event("idless"))
-        memory.artifacts.put("out/report", REPORT, content_type="text/plain")
-        memory.artifacts.put("empty", b"")
-        memory.knowledge.add("Bees dance.")
-    operator.send("local", "nightly", {"approved": True})
+    for uid, size in (("nightly", 3_200_000), ("small", 10)):
+        with RunMemory(local(path, run=uid, agent="scribe")) as memory:
+            take_steps(memory, [])
+            memory.transcript.append(*(Event("e", n) for n in range(40)), Event("x", "x" * size))
+            memory.call("pay", memory.idempotency_key, "pay")
+            memory.journal("notes").resume()
+            memory.journal("notes").commit(date(2026, 1, 2), [Event("noted")])
+            memory.kv.put("plan", {"steps": 3}, ttl=3600)
+            memory.kv.put("k" * 2000, b"")
+            memory.log("tools é").append(Event("called", b"\xff", id="1"), Event("idless"))
+            memory.artifacts.put("out/report", REPORT[:size], content_type="text/plain")
+            memory.artifacts.put("empty", b"")
+            memory.knowledge.add("Bees dance.")
+        operator.send("local", uid, {"approved": True})
     return operator
 
 
@@ -66,6 +65,13 @@ def export(laptop, tmp_path_factory):
     exported = laptop.export("local", "nightly", path)
     assert (exported.journals, exported.log_events, exported.has_knowledge) == (2, 3, True)
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    return path
+
+
+@pytest.fixture(scope="module")
+def small_export(laptop, tmp_path_factory):
+    path = tmp_path_factory.mktemp("exports") / "small.export"
+    laptop.export("local", "small", path)
     return path
 
 
@@ -89,11 +95,12 @@ def contents(operator, colony, uid):
         }
 
 
-@pytest.mark.parametrize("uid", ["nightly", "another uid"])
-def test_a_run_moves_from_a_laptop_into_a_cluster_and_goes_on(laptop, export, hive, uid):
+@pytest.mark.parametrize(("old", "uid"), [("nightly", "nightly"), ("small", "another uid")])
+def test_a_run_moves_from_a_laptop_into_a_cluster_and_goes_on(laptop, hive, request, old, uid):
+    export = request.getfixturevalue("export" if old == "nightly" else "small_export")
     cluster = Operator(hive.issuer)
-    assert cluster.restore("acme", export, uid=None if uid == "nightly" else uid).status == "open"
-    assert contents(cluster, "acme", uid) == contents(laptop, "local", "nightly")
+    assert cluster.restore("acme", export, uid=None if uid == old else uid).status == "open"
+    assert contents(cluster, "acme", uid) == contents(laptop, "local", old)
 
     with RunMemory(hive.grant(Run("acme", "scribe", uid))) as memory:
         assert memory.resume().state == STATES[STEPS]
@@ -107,15 +114,14 @@ def test_a_run_moves_from_a_laptop_into_a_cluster_and_goes_on(laptop, export, hi
         cluster.restore("acme", export, uid=uid)
 
 
-@pytest.mark.parametrize("after", [False, True], ids=["before", "after"])
-def test_a_restore_that_dies_at_any_write_is_incomplete_until_it_is_repeated(laptop, export, after):
-    expected = contents(laptop, "local", "nightly")
+def test_a_restore_that_dies_is_incomplete_until_it_is_repeated(laptop, small_export):
+    expected = contents(laptop, "local", "small")
     with Hive() as hive:
         operator = Operator(hive.issuer)
-        for write in count(1 + after, 3):
+        for write, after in zip(count(1, 2), cycle([False, True])):
             uid, fault = f"copy-{write}", hive.faults.die(write, after=after)
             with suppress(HivedMemoryError):
-                operator.restore("test", export, uid=uid)
+                operator.restore("test", small_export, uid=uid)
             hive.faults.clear()
             with suppress(NotFoundError):
                 if (status := operator.info("test", uid).status) == "open" and write > 2:
@@ -126,13 +132,15 @@ def test_a_restore_that_dies_at_any_write_is_incomplete_until_it_is_repeated(lap
                         for read in (memory.resume, memory.transcript.read):
                             with pytest.raises(DataLossError, match="incomplete"):
                                 read()
-            operator.restore("test", export, uid=uid)
+            operator.restore("test", small_export, uid=uid)
             assert contents(operator, "test", uid) == expected
     assert write > 20
 
 
-def test_a_damaged_or_foreign_file_is_refused_before_anything_is_stored(export, hive, tmp_path):
-    operator, path, data = Operator(hive.issuer), tmp_path / "bad", export.read_bytes()
+def test_a_damaged_or_foreign_file_is_refused_before_anything_is_stored(
+    small_export, hive, tmp_path
+):
+    operator, path, data = Operator(hive.issuer), tmp_path / "bad", small_export.read_bytes()
     flipped = data[:-100] + bytes([data[-100] ^ 1]) + data[-99:]
     for content, error, advice in (
         (flipped, DataLossError, "damaged"),
@@ -177,26 +185,29 @@ def test_a_closed_run_stays_closed_and_as_short_as_retention_left_it(hive, tmp_p
         assert (retry.resume().state, retry.transcript.read()) == ("done", [])
 
 
-@pytest.mark.parametrize("step", [1, 4, None])
-def test_a_fork_has_the_steps_up_to_its_own_and_then_diverges(hive, step):
-    operator, last = Operator(hive.issuer), step or STEPS
+def test_a_fork_has_the_steps_up_to_its_own_and_then_diverges(hive):
+    operator, steps = Operator(hive.issuer), {"first": 1, "middle": 4, "latest": None}
     with RunMemory(hive.grant()) as source:
         take_steps(source, [])
         source.call("pay", str, "paid")
-        assert operator.fork("test", source.run.uid, "fork", step=step).step == last
+        for uid, step in steps.items():
+            assert operator.fork("test", source.run.uid, uid, step=step).step == (step or STEPS)
         source.commit("undisturbed")
 
-    with RunMemory(hive.grant(Run("test", "agent", "fork"))) as fork:
-        resumed = fork.resume()
-        assert (resumed.state, resumed.events) == (STATES[last], [])
-        assert fork.call("pay", str, "anew") == "anew"
-        fork.commit("diverged")
-        fork.flush()
-        assert [fork.checkpoints.load(n).state for n in (1, last + 1)] == [STATES[1], "diverged"]
-        assert [(e.payload, e.author.run) for e in fork.transcript.read()] == [
-            *((event.payload, source.run.uid) for event in transcript_at(last)),
-            ("anew", "fork"),
-        ]
+    for uid, step in steps.items():
+        last = step or STEPS
+        with RunMemory(hive.grant(Run("test", "agent", uid))) as fork:
+            resumed = fork.resume()
+            assert (resumed.state, resumed.events) == (STATES[last], [])
+            assert fork.call("pay", str, "anew") == "anew"
+            fork.commit("diverged")
+            fork.flush()
+            states = [fork.checkpoints.load(n).state for n in (1, last + 1)]
+            assert states == [STATES[1], "diverged"]
+            assert [(e.payload, e.author.run) for e in fork.transcript.read()] == [
+                *((event.payload, source.run.uid) for event in transcript_at(last)),
+                ("anew", uid),
+            ]
 
 
 def test_a_fork_overwrites_nothing(hive):

@@ -77,7 +77,7 @@ def test_the_guard_vouches_only_for_what_its_author_shipped(hive, operator):
         first.flush()
         fault = hive.faults.die(1, op="episodic.append")
         first.shared("session").journal("chat").commit(2, [Event("e", 2)])
-        fault.struck.wait()
+        assert fault.struck.wait(60)
     with join(hive) as second:
         write(second.shared("session").journal("chat"), 3)
     entries = operator.transcript("test", scope="session/chat 7", journal="chat")

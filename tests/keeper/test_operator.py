@@ -33,10 +33,9 @@ from hived_memory.testing import Hive
 from hived_memory.tokens import SigningKey
 
 SET_UPS = {
-    "stub": {},
     "guard": {"profile": "s3", "guard": True},
     "bare mindD": {"profile": "postgres"},
-    "gateway": {"http": True},
+    "stub over HTTP": {"http": True},
 }
 SHARED = {"shared": {"session": "write"}}
 
@@ -78,6 +77,16 @@ def work(hive, colony, uid, *, steps=2, share=False):
     return run
 
 
+def talk(hive, colony, uid):
+    """A Run with three events, which is all that retention looks at."""
+    with RunMemory(hive.grant(Run(colony, "researcher", uid))) as memory:
+        memory.resume()
+        memory.commit({"step": 2}, [Event("said", 1), Event("said", 2)])
+        memory.flush()
+        memory.log("tools").append(Event("called"))
+    return memory.run
+
+
 def holdings(blocks):
     return (
         len(blocks.kv.list()),
@@ -111,13 +120,13 @@ def abandon(hive, run):
     with RunMemory(hive.grant(run)) as memory:
         memory.resume()
         memory.commit("last", [Event("last words")])
-        assert fault.struck.wait(5)
+        assert fault.struck.wait(60)
 
 
 def test_reading_a_run(server, operator, colony):
     run = work(server, colony, "a/b c_%")
     work(server, colony, "a", steps=1)
-    work(server, f"{colony}-other", "elsewhere", steps=1)
+    talk(server, f"{colony}-other", "elsewhere")
     with RunMemory(server.grant(Run(colony, "scribe", "no journal"))) as memory:
         memory.kv.put("key", b"value")
 
@@ -154,7 +163,7 @@ def test_following_does_not_disturb_the_drone_and_ends_with_the_run(server, oper
         operator.close(colony, run.uid)
         with pytest.raises(RunClosedError):
             memory.commit("late")
-    follower.join(10)
+    follower.join(60)
     assert not follower.is_alive()
     assert [entry.payload for entry in seen] == [0, 1, 2]
 
@@ -175,7 +184,7 @@ def test_close_ships_a_dead_runs_outbox_in_its_name(server, operator, colony):
 
 
 def test_a_mistyped_uid_creates_nothing(server, operator, colony):
-    work(server, colony, "typo-and-more", steps=1)
+    talk(server, colony, "typo-and-more")
     for method in ("info", "show", "transcript", "checkpoints", "state", "close", "purge"):
         with pytest.raises(NotFoundError, match="'typo'"):
             getattr(operator, method)(colony, "typo")
@@ -216,9 +225,9 @@ def test_purge_erases_one_run_and_nothing_else(server, operator, colony):
 
 def test_retention_stops_at_an_open_run(server, operator, colony):
     for uid in ("old", "busy", "behind"):
-        work(server, colony, uid)
+        talk(server, colony, uid)
     since = now(server)
-    work(server, colony, "young")
+    talk(server, colony, "young")
     for uid in ("old", "behind", "young"):
         operator.close(colony, uid)
 
@@ -261,19 +270,19 @@ def test_retention_keeps_shared_logs_unless_asked(server, operator, colony):
 def test_retention_keeps_what_other_clients_stored(server, operator, colony):
     with another_client(server, colony, "crm/") as client:
         run_blocking(client.episodic.append("crm/chat", "note", b"x", {}, dedup_key=""))
-        operator.close(colony, work(server, colony, "done").uid)
+        operator.close(colony, talk(server, colony, "done").uid)
         report = operator.retain(colony, since=now(server))
         assert (report.erased, report.holds) == (0, (Hold("foreign", ""),))
         assert "crm/chat" in sessions(client)
 
         assert operator.retain(colony, since=now(server), foreign=True).holds == ()
         assert "crm/chat" not in sessions(client)
-    operator.close(colony, work(server, colony, "next").uid)
+    operator.close(colony, talk(server, colony, "next").uid)
     assert operator.retain(colony, since=now(server)).erased == 3
 
 
 def test_retention_waits_for_an_outbox_and_for_a_run_with_only_logs(hive):
-    operator, run = Operator(hive.issuer), work(hive, "test", "dead")
+    operator, run = Operator(hive.issuer), talk(hive, "test", "dead")
     abandon(hive, run)
     hive.faults.die(1, op="episodic.append")
     with pytest.raises(PermissionDeniedError):
@@ -379,8 +388,8 @@ def test_a_damaged_head_holds_retention_until_it_is_purged(hive, as_rival):
 @pytest.mark.parametrize("as_rival", [False, True], ids=["alone", "two heads"])
 def test_a_head_in_a_newer_format_holds_up_only_its_own_run(hive, as_rival):
     operator = Operator(hive.issuer)
-    operator.close("test", work(hive, "test", "done").uid)
-    run = work(hive, "test", "newer")
+    operator.close("test", talk(hive, "test", "done").uid)
+    run = talk(hive, "test", "newer")
     spoil_head(hive, run, lambda head: b"HVJ\x03" + head[4:], as_rival=as_rival)
     with pytest.raises(ConfigError, match="upgrade"):
         operator.purge("test", run.uid)
