@@ -220,7 +220,7 @@ class Scope(NamedTuple):
         return f"{self.prefix}kv/"
 
     def kv_key(self, key: str) -> str:
-        return f"{self.prefix}kv/{_leaf(key, 'a kv key')}"
+        return self.kv_prefix + _leaf(key, "a kv key")
 
     def kv_scan_prefix(self, prefix: str) -> str:
         """A prefix that covers every key starting with `prefix`, and maybe more."""

@@ -6,13 +6,12 @@ import sys
 
 from rich.console import Console
 
-from hived_memory.clients.connection import Connection, Minted
-from hived_memory.clients.kv import KVClient
-from hived_memory.clients.runtime import Threads, run_blocking
+from hived_memory.clients.runtime import run_blocking
 from hived_memory.demo import drone
 from hived_memory.drone.memory import RunMemory
 from hived_memory.errors import PermissionDeniedError, StaleAttemptError
 from hived_memory.grant import Grant
+from hived_memory.keeper.access import Clients
 from hived_memory.mapping import Scope
 from hived_memory.testing import Hive
 from hived_memory.types import Run
@@ -124,12 +123,11 @@ def _old_attempt_is_refused(grant: Grant) -> tuple[bool, str]:
 
 def _sibling_is_refused(sibling: Grant, run: Run, ref: str) -> tuple[bool, str]:
     # Past RunMemory, which would not even spell another Run's key.
-    connection = Connection(sibling.endpoint, Minted(lambda: sibling.token), Threads())
+    namespaces = {block: (name,) for block, name in sibling.claims.blocks.items()}
     head = Scope.of_run(run.uid).head_prefix + ref.partition(".")[0]
     try:
-        run_blocking(KVClient(connection, sibling.claims.blocks["kv"]).get(head))
+        with Clients(sibling.endpoint, lambda: sibling.token, namespaces) as clients:
+            run_blocking(clients.kv.get(head))
     except PermissionDeniedError as refusal:
         return True, f"A sibling Run's token cannot read this Run: {refusal}."
-    finally:
-        run_blocking(connection.close())
     return False, "A sibling Run's token read this Run."

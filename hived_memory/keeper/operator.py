@@ -24,8 +24,8 @@ from hived_memory.types import Event, Outcome
 class Operator(Inspector):
     """Reads and manages any Run of the Issuer's Hive. Every method blocks.
 
-    Each call has a short token of its own, for just the Run that it is about. Reading writes
-    nothing, so it never disturbs a live Drone. A uid that has stored nothing raises NotFoundError.
+    Each call has a short token of its own. Reading writes nothing, so it never disturbs a live
+    Drone. A uid that has stored nothing raises NotFoundError.
     """
 
     def send(

@@ -1,7 +1,7 @@
 """Erasing one Run's memory, as far as mindD allows."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -34,7 +34,7 @@ class Purged:
     """All of the Run's tombstones. mindD keeps their payloads until retention reaches them."""
     absent_blocks: tuple[str, ...] = ()
     """The blocks whose namespace the server does not have."""
-    is_fenced: bool = field(default=True, compare=False)
+    is_fenced: bool = True
     """False without a guard, where a Cell that is still alive can write again."""
 
 

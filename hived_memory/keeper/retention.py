@@ -8,7 +8,6 @@ event or one that was erased. Each cut is noted in the namespace, to tell the tw
 """
 
 import secrets
-from bisect import bisect_right
 from collections.abc import Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -70,7 +69,6 @@ class _Owners:
         self.journals: dict[str, Found | None] = {}
         """By the session of a shared transcript, unless its journal was deleted."""
         self._shared, self.foreign = shared, None if foreign else _FOREIGN
-        self._scopes = sorted(runs)
         self._holds = {scope: _hold_of(run) for scope, run in runs.items()}
 
     async def hold_on(self, event: episodic.Event) -> Hold | None:
@@ -78,12 +76,11 @@ class _Owners:
         if session == _NOTES:
             return None
         writer = Scope.of_run(author.run) if author and author.run else None
-        if session.startswith(mapping.ALL_RUNS):
-            place = bisect_right(self._scopes, Scope(session))
-            if place and session.startswith((scope := self._scopes[place - 1]).prefix):
-                return self._holds[scope]
-            if author and writer and session.startswith(writer.prefix):
-                return self._hold_by(writer, author.run)
+        if owner := mapping.run_of(session):
+            if owner in self._holds:
+                return self._holds[owner]
+            if author and owner == writer:
+                return self._hold_by(owner, author.run)
         elif place_of_head := mapping.head_prefix_of_transcript(session):
             if not self._shared:
                 return Hold("shared", session)

@@ -209,7 +209,9 @@ def test_purge_erases_one_run_and_nothing_else(server, operator, colony):
     assert (report.kv_keys, report.knowledge_records, report.artifacts) == (1, 1, 1)
     assert report.journal_records > 0
     assert (report.events_tombstoned, report.events_not_erased) == (3, 3)
-    assert operator.purge(colony, run.uid) == type(report)(events_not_erased=3)
+    assert operator.purge(colony, run.uid) == type(report)(
+        events_not_erased=3, is_fenced=report.is_fenced
+    )
 
     assert operator.show(colony, run.uid).usage["journal"].records == 1
     assert operator.transcript(colony, run.uid) == []
