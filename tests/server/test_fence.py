@@ -215,6 +215,16 @@ def test_a_write_that_is_slow_at_mindd_is_cancelled_once_the_run_is_closed(lab):
     eventually(lambda: slow.ended)
 
 
+def test_a_slow_append_of_a_replaced_attempt_to_its_own_log_goes_on(lab):
+    def slowly(handler, call, request):
+        call.ended().wait(0.2)
+        return handler(call, request)
+
+    guard = lab.guard(lab.mindd(intercept=Spy(rpcs.EPISODIC_APPEND, slowly)))
+    lab.run(guard, attempt=2).put("run/a/x")
+    assert lab.run(guard).append("run/a/log/notes").cursor == 1
+
+
 class FenceReads:
     """An `intercept` for mindD that counts the guard's reads of records, and can break them."""
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
+from weakref import WeakSet
 
 from hived_memory import mapping, rpcs
 from hived_memory._wire import episodic, kv, lease
@@ -47,13 +48,17 @@ class Gate:
         self._record = lru_cache(_RUNS_KEPT)(partial(Record, self._storage))
         """By Colony and Run. Forgetting one only costs a read."""
         self._open = Sweeper("fence", _SWEEP_SECONDS, self._sweep)
+        self._own_log_appends: WeakSet[Call] = WeakSet()
+        """The one kind of write that a replaced attempt may still make."""
         self._noted: set[tuple[str, str]] = set()
         self._is_draining = False
 
     def __call__(self, call: Call, request: Any) -> Any:
         rpc = call.rpc
         self._check_token(call)
-        self._check(call, self._trust, request)
+        if rpc is rpcs.EPISODIC_APPEND and _adds_to_own_log(call, request):
+            self._own_log_appends.add(call)
+        self._check(call, self._trust)
         if rpc.streams:
             return self._stream(call, request)
         if rpc is rpcs.LEASE_ACQUIRE and request.HasField("wait_for"):
@@ -86,7 +91,7 @@ class Gate:
         if self._clock() >= call.capability.expires_at:
             raise token_expired()
 
-    def _check(self, call: Call, trust: float, request: Any = None) -> None:
+    def _check(self, call: Call, trust: float) -> None:
         reach = call.capability.reach
         if reach.is_operator or call.rpc is rpcs.LEASE_RELEASE:
             return
@@ -98,7 +103,7 @@ class Gate:
             raise _refusal(f"{rpcs.REVOKED}an operator has revoked this attempt's access to memory")
         if writes and fence.closed:
             raise _refusal(f"{rpcs.CLOSED}the Run was closed; this Cell should exit")
-        if writes and 0 < attempt < fence.attempt and not _adds_to_own_log(call, request):
+        if writes and 0 < attempt < fence.attempt and call not in self._own_log_appends:
             raise _refusal(
                 f"{rpcs.REPLACED}attempt {attempt} of the Run was replaced by attempt "
                 f"{fence.attempt}; this Cell should exit"
@@ -202,9 +207,9 @@ class Gate:
         return reply
 
 
-def _adds_to_own_log(call: Call, request: Any) -> bool:
+def _adds_to_own_log(call: Call, request: episodic.AppendRequest) -> bool:
     """With `supersedes`, or a journal's dedup key, an append would change what is there too."""
-    if not isinstance(request, episodic.AppendRequest) or request.supersedes:
+    if request.supersedes:
         return False
     logs = call.capability.reach.run.log_prefix
     return request.session_id.startswith(logs) and (request.dedup_key or logs).startswith(logs)
