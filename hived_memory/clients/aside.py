@@ -96,15 +96,10 @@ def iterate(items: Generator[T, None, None], *, may_idle: bool) -> Generator[T, 
 
     try:
         while not has_ended:
-            if can_be_interrupted():
-                batch, failure = call(take)
-                yield from batch
-                if failure:
-                    raise failure
-            elif (item := next(items, _END)) is _END:
-                has_ended = True
-            else:
-                yield item
+            batch, failure = call(take)
+            yield from batch
+            if failure:
+                raise failure
     finally:
         failure = None  # Or the error and its traceback would hold each other.
         if not has_ended and not sys.is_finalizing():

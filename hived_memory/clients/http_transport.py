@@ -107,12 +107,11 @@ class _Gateway(ABC):
         body, pending = protojson.encode(request), bytearray()
         async with aclosing(self._exchange(rpc, body, headers, timeout)) as pieces:
             async for piece in pieces:
-                whole, newline, rest = piece.rpartition(b"\n")
-                if newline:
-                    for text in filter(None, (pending + whole).split(b"\n")):
+                pending += piece
+                if b"\n" in piece:
+                    *lines, pending = pending.split(b"\n")
+                    for text in filter(None, lines):
                         yield self._result(rpc, text)
-                    pending.clear()
-                pending += rest
         if pending.strip():
             yield self._result(rpc, pending)
 

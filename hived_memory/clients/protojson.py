@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
-from msgspec import MsgspecError, Raw, ValidationError, convert, json
+from msgspec import MsgspecError, ValidationError, convert, json
 
 M = TypeVar("M", bound=Message)
 
@@ -38,7 +38,7 @@ def encode(message: Message) -> bytes:
     return json.encode(_fields(message))  # It writes bytes as base64.
 
 
-def decode(text: bytes | bytearray | Raw, kind: type[M], *, ignore_unknown: bool = False) -> M:
+def decode(text: Any, kind: type[M], *, ignore_unknown: bool = False) -> M:
     try:
         fields = json.decode(text, type=dict)
     except (MsgspecError, UnicodeError, RecursionError):

@@ -67,18 +67,15 @@ class AsyncArtifacts:
         with self._about(name), ExitStack() as files:
             self._context.check_writable()
             id = self._scope.artifact_id(name)
-            metadata = self._stamps(name, id, content_type)
+            stamps = self._stamps(name, id, content_type)
             upload = transfer.Upload(source, files, self._context.connection, progress)
             await upload.measure()
+            stamps |= {mapping.DIGEST_STAMP: upload.digest, mapping.SIZE_STAMP: str(upload.size)}
 
             async def send() -> wire.ArtifactRef:
                 try:
                     return await self._client.put(
-                        id,
-                        upload.chunks,
-                        metadata | upload.stamps,
-                        size=upload.size,
-                        content_type=content_type,
+                        id, upload.chunks, stamps, size=upload.size, content_type=content_type
                     )
                 finally:
                     upload.let_go()
@@ -118,9 +115,8 @@ class AsyncArtifacts:
 
     async def stat(self, name: str) -> ArtifactInfo | None:
         with self._about(name):
-            meta = await self._client.stat(self._scope.artifact_id(name)) or await self._foreign(
-                name
-            )
+            id = self._scope.artifact_id(name)
+            meta = await self._client.stat(id) or await self._foreign(name)
             return self._info(meta) if meta else None
 
     async def list(self, prefix: str = "") -> builtins.list[ArtifactInfo]:

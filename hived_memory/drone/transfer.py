@@ -25,7 +25,7 @@ from hived_memory.errors import (
     InvalidInputError,
     UsageError,
 )
-from hived_memory.mapping import DIGEST_STAMP, SIZE_STAMP
+from hived_memory.mapping import DIGEST_STAMP
 
 T = TypeVar("T")
 
@@ -67,10 +67,6 @@ class Upload:
     def let_go(self) -> None:
         """The source is the caller's again, so an upload that has more to read breaks off."""
         self._is_ours = False
-
-    @property
-    def stamps(self) -> dict[str, str]:
-        return {DIGEST_STAMP: self.digest, SIZE_STAMP: str(self.size)}
 
     async def measure(self) -> None:
         if self._bytes is not None:

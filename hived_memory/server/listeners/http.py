@@ -25,7 +25,7 @@ CONNECTIONS_PER_HOST = 2048
 _SILENCE_SECONDS = 120
 _MAX_HEAD_BYTES = 256 * 1024
 _SMALL_BODY = 64 * 1024
-_PIECE_BYTES = 512 * 1024
+_MAX_UNSENT_BYTES = 512 * 1024
 _UNHEARD = logging.Logger("uvicorn", logging.CRITICAL)  # The chain writes the log.
 
 
@@ -57,8 +57,9 @@ class Exchange:
                 self._post(None)
 
         try:
-            if int(self.headers.get("content-length", _SMALL_BODY)) < _SMALL_BODY:
-                self._start = await self._read(_SMALL_BODY)  # It spares two changes of thread.
+            is_small = int(self.headers.get("content-length", _SMALL_BODY)) < _SMALL_BODY
+            while is_small and self._has_more:  # To read it here spares two changes of thread.
+                self._start += await self._read()
             pool.submit(work)
             while messages := await self._outbox.get():
                 for message in messages:
@@ -75,7 +76,7 @@ class Exchange:
         """The body in pieces. It ends only where the caller ended it, and raises otherwise."""
         piece = self._start
         while self._has_more:
-            ahead = asyncio.run_coroutine_threadsafe(self._read(_PIECE_BYTES), self._loop)
+            ahead = asyncio.run_coroutine_threadsafe(self._read(), self._loop)
             yield piece
             piece = ahead.result()
         yield piece
@@ -98,7 +99,7 @@ class Exchange:
     def write(self, piece: bytes) -> None:
         self._post([_body(piece)])
         self._unsent_bytes += len(piece)
-        if self._unsent_bytes > _PIECE_BYTES:
+        if self._unsent_bytes > _MAX_UNSENT_BYTES:
             asyncio.run_coroutine_threadsafe(self._outbox.join(), self._loop).result()
             self._unsent_bytes = 0
 
@@ -108,19 +109,14 @@ class Exchange:
     def _post(self, messages: list[dict[str, Any]] | None) -> None:
         self._loop.call_soon_threadsafe(self._outbox.put_nowait, messages)
 
-    async def _read(self, enough: int) -> bytes:
-        pieces, size = [], 0
-        while self._has_more and size < enough:
-            message = await self._receive()
-            if message["type"] == "http.disconnect":
-                raise StatusError("INVALID_ARGUMENT", "unexpected EOF")
-            pieces.append(message["body"])
-            size, self._has_more = size + len(message["body"]), message["more_body"]
-            if "transfer-encoding" in self.headers:  # An upload is passed on as it arrives.
-                break
-        if not self._has_more:
+    async def _read(self) -> bytes:
+        message = await self._receive()
+        if message["type"] == "http.disconnect":
+            raise StatusError("INVALID_ARGUMENT", "unexpected EOF")
+        if not message["more_body"]:
+            self._has_more = False
             self._tasks.append(self._loop.create_task(self._end_on_hang_up()))
-        return b"".join(pieces)
+        return bytes(message["body"])
 
     async def _end_on_hang_up(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":

@@ -42,7 +42,7 @@ def read_many(kind: type[Message], body: Iterator[bytes]) -> Iterator[Message]:
                 continue
             scanned, depth = mark.end(), depth + (1 if mark[0] == b"{" else -1)
             if depth <= 0:
-                yield _parse(kind, text[:scanned])
+                yield _parse(kind, memoryview(text)[:scanned])
                 del text[:scanned]
                 scanned = 0
         _check_json_size(len(text))
@@ -62,7 +62,7 @@ def _end_of_string(text: bytearray, start: int) -> int:
     return -1
 
 
-def _parse(kind: type[Message], text: bytearray) -> Message:
+def _parse(kind: type[Message], text: bytearray | memoryview) -> Message:
     try:
         message = protojson.decode(text, kind)
     except protojson.ParseError as error:
