@@ -2,10 +2,12 @@
 
 import asyncio
 import inspect
+import socket
+import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -210,7 +212,7 @@ class Hive:
                 yield replace(run, attempt=2)
 
     def _front_server(self, running: ExitStack) -> Server:
-        front = _config([self._key.public_hex], http=self._http)
+        front = _config(self._key, running, http=self._http)
         hooks: dict[str, Any] = {"clock": self.clock, "intercept": self.faults._layer}
         if self._profile == "stub":
             return Stub(Config.model_validate(front), **hooks)
@@ -219,7 +221,7 @@ class Hive:
             return Stub(Config.model_validate(front | storage), as_mindd=True, **hooks)
 
         guard_key = SigningKey.generate()
-        behind = Config.model_validate(_config([guard_key.public_hex], http=False) | storage)
+        behind = Config.model_validate(_config(guard_key, running, http=False) | storage)
         mindd = running.enter_context(Stub(behind, as_mindd=True, clock=self.clock))
         key_file = Path(running.enter_context(tempfile.TemporaryDirectory()), "guard.key")
         key_file.write_text(guard_key.secret_hex)
@@ -229,12 +231,21 @@ class Hive:
         return guard
 
 
-def _config(public_keys: Collection[str], *, http: bool) -> dict[str, Any]:
-    any_port = "127.0.0.1:0"
-    return {
-        "server": {"grpc": {"tcp": any_port}} | ({"http": {"addr": any_port}} if http else {}),
-        "auth": {"paseto": {"public_key_hexes": public_keys}},
-    }
+def _config(trusted: SigningKey, running: ExitStack, *, http: bool) -> dict[str, Any]:
+    listeners = {"grpc": {"tcp": _reserve_address(running)}}
+    if http:
+        listeners["http"] = {"addr": _reserve_address(running)}
+    return {"server": listeners, "auth": {"paseto": {"public_key_hex": trusted.public_hex}}}
+
+
+def _reserve_address(running: ExitStack) -> str:
+    """Its port is given to no other process, such as a parallel test, even during an outage."""
+    if sys.platform != "linux":  # Only there may a server listen beside a socket that is bound.
+        return "127.0.0.1:0"
+    holder = running.enter_context(socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return f"127.0.0.1:{holder.getsockname()[1]}"
 
 
 def mindd_config(profile: str) -> dict[str, Any]:
