@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from tests.support import opener
 
@@ -19,6 +20,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Or it parses each module that is imported and draws its constants too, so a test's examples would
+# depend on which tests ran before it. It has no setting for this.
+providers.is_local_module_file = lambda path: False
 
 
 @pytest.hookimpl(wrapper=True)

@@ -5,6 +5,7 @@ import inspect
 import json
 import signal
 import threading
+import time
 from contextlib import ExitStack, contextmanager
 from pydoc_data.topics import topics
 
@@ -25,6 +26,13 @@ def prose(index, size=1000):
     """Real text that differs with the index."""
     start = index * 7919 % (len(PROSE) - size)
     return PROSE[start : start + size]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)
 
 
 @contextmanager

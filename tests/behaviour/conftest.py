@@ -12,18 +12,17 @@ from tests.embedded.file_hive import FileHive
 
 GIVEN = os.environ.get("HIVED_MEMORY_CONTRACT_ENDPOINT")
 
+# Each transport once for each kind of handle, and each kind of server behind one of them.
 SETTINGS = {
-    "stub": ("sync", {}),
-    "stub-async": ("async", {}),
-    "http": ("sync", {"http": True}),
-    "http-async": ("async", {"http": True}),
-    "mindd-memory": ("sync", {"profile": "memory"}),
-    "mindd-postgres": ("sync", {"profile": "postgres"}),
-    "mindd-s3": ("async", {"profile": "s3"}),
-    "guard": ("sync", {"profile": "postgres", "guard": True}),
+    "grpc-guard-postgres": ("sync", {"profile": "postgres", "guard": True}),
+    "grpc-async-stub": ("async", {}),
+    "http-memory": ("sync", {"profile": "memory", "http": True}),
+    "http-async-s3": ("async", {"profile": "s3", "http": True}),
     "file": ("sync", None),
     "file-async": ("async", None),
 }
+if GIVEN:
+    SETTINGS = {"sync": ("sync", {}), "async": ("async", {})}
 
 
 class GivenServer:
@@ -54,7 +53,7 @@ class GivenServer:
         pytest.skip("needs the test kit's faults")
 
 
-@pytest.fixture(params=["stub", "stub-async"] if GIVEN else SETTINGS)
+@pytest.fixture(params=SETTINGS)
 def setting(request):
     return SETTINGS[request.param]
 

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hived_memory import ConflictError, InvalidInputError, LimitError, UnavailableError
+from tests.support import wait_until
 
 
 def test_put_get_delete(memory):
@@ -72,16 +73,21 @@ def test_an_update_whose_reply_is_lost_is_made_once(hive, memory):
 
 def test_a_swap_that_cannot_be_known_is_not_called_a_conflict(hive, open_memory):
     run = hive.run()
-    mine, other = open_memory(hive.grant(run), timeout=0.5), open_memory(hive.grant(run))
-    mine.kv.put("k", b"1")
-    fault = hive.faults.pause(1, after=True)
-    with ThreadPoolExecutor() as pool:
-        update = pool.submit(mine.kv.update, "k", lambda value: value + b"+")
-        fault.struck.wait()
-        other.kv.update("k", lambda value: value + b"!")
-        with pytest.raises(UnavailableError, match="may or may not have landed"):
-            update.result()
-    assert other.kv.get("k").value == b"1+!"
+    mine, other = open_memory(hive.grant(run), timeout=0.3), open_memory(hive.grant(run))
+
+    def overtake(key):
+        other.kv.put(key, b"1")
+        fault = hive.faults.pause(1, after=True)
+        update = pool.submit(mine.kv.update, key, lambda value: value + b"+")
+        wait_until(lambda: fault.struck.is_set() or update.done())
+        other.kv.update(key, lambda value: value + b"!")
+        error = update.exception()
+        assert other.kv.get(key).value == b"1+!"
+        return error
+
+    with ThreadPoolExecutor() as pool:  # No error if the timeout comes before the other's write.
+        error = next(filter(None, map(overtake, "abcdefghij")))
+    assert isinstance(error, UnavailableError) and "may or may not have landed" in str(error)
 
 
 def test_bad_input_is_refused_by_name(memory):

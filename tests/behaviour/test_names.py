@@ -54,7 +54,7 @@ def test_knowledge(memory):
 
 def test_runs_and_scopes(hive, open_memory):
     base = hive.run()
-    names = [*NAMES[:6], "a", "A", "a/", "a/kv", "é" * 100]
+    names = ["a", "A", "a/kv", "a_kv", "a%", "a*", "é" * 100]
     scopes = []
     for name in names:
         run = replace(base, uid=base.uid + name, agent=name, session=name)

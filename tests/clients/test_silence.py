@@ -7,7 +7,7 @@ import pytest
 from hived_memory import Grant, UnavailableError
 from hived_memory.testing import Hive
 from tests.clients.silence import Proxy
-from tests.server.harness import eventually
+from tests.support import wait_until
 
 
 @pytest.fixture(params=["grpc", "http"])
@@ -24,17 +24,18 @@ def test_the_call_after_a_timeout_gets_a_new_connection(hive, open_memory):
         silenced = set(proxy.open)
         proxy.silence()
         assert memory.kv.get("k").value == memory.kv.list()[0].value == b"v"
-        eventually(lambda: not proxy.open & silenced)
+        wait_until(lambda: not proxy.open & silenced)
 
 
 def test_a_timeout_leaves_the_old_connections_other_calls_alone(hive, open_memory):
-    memory = open_memory(hive.grant(), timeout=0.2, retry_for=0)
+    memory = open_memory(hive.grant(), timeout=1, retry_for=0)
     slow_upload = hive.faults.pause(1, op="artifact.put")
     with ThreadPoolExecutor() as pool:
         upload = pool.submit(memory.artifacts.put, "a", bytes(2_000_000))  # It has 8 s more.
         slow_upload.struck.wait()
         hive.faults.pause(1, op="kv.put")
-        with pytest.raises(UnavailableError, match="in time"):
+        with pytest.raises(UnavailableError, match="did not answer in time") as failure:
             memory.kv.put("k", b"v")
+        assert failure.value.status == "DEADLINE_EXCEEDED"
         slow_upload.release()
         assert upload.result().size == 2_000_000

@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 from hived_memory import rpcs
-from tests.contract.wire import UUID4, fails, unstamped, wait_until
+from tests.contract.wire import UUID4, fails, unstamped
+from tests.support import wait_until
 
 BLOCK = "episodic"
 

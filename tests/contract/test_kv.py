@@ -1,7 +1,8 @@
 import secrets
 
 from hived_memory import rpcs
-from tests.contract.wire import fails, seconds, unstamped, wait_until
+from tests.contract.wire import fails, seconds, unstamped
+from tests.support import wait_until
 
 BLOCK = "kv"
 MISMATCH = "FAILED_PRECONDITION: version mismatch"

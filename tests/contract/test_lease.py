@@ -1,7 +1,8 @@
 import re
 
 from hived_memory import rpcs
-from tests.contract.wire import UUID4, fails, seconds, unstamped, wait_until
+from tests.contract.wire import UUID4, fails, seconds, unstamped
+from tests.support import wait_until
 
 NOT_HELD = "FAILED_PRECONDITION: not held by this holder"
 HELD = "FAILED_PRECONDITION: already held"

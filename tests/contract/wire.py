@@ -205,10 +205,3 @@ def fails(action, *args, **kwargs):
 
 def unstamped(metadata):
     return {key: value for key, value in metadata.items() if not key.startswith("hived-")}
-
-
-def wait_until(is_done):
-    deadline = time.monotonic() + 20
-    while not is_done():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)

@@ -9,7 +9,7 @@ import pytest
 
 from hived_memory import AsyncRunMemory, RunMemory
 from hived_memory.clients.runtime import run_blocking
-from tests.server.harness import eventually
+from tests.support import wait_until
 
 OLD, NEW = b"old", b"new" * 100_000
 
@@ -154,7 +154,7 @@ def test_a_write_ends_well_whichever_wait_loses_its_caller(hive, drone, witness,
         hive.faults.clear()
         if not was_struck:
             break
-        eventually(lambda: has_ended_well(witness, key))  # noqa: B023
+        wait_until(lambda: has_ended_well(witness, key))  # noqa: B023
         drone.settle()  # Or the next fault could strike what is left of this write.
     assert wait >= 2
 

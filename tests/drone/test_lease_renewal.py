@@ -18,8 +18,8 @@ from hived_memory import (
 def test_a_lease_outlives_its_ttl_and_one_failed_renewal(hive, open_memory):
     memory = open_memory(hive.grant())
     fault = hive.faults.delay(1, op="lease.renew")
-    with memory.lease("plan", ttl=1.2) as lease:
-        time.sleep(1.4)
+    with memory.lease("plan", ttl=3) as lease:
+        time.sleep(3.1)
         lease.check()
         with pytest.raises(LeaseHeldError):
             memory.lease("plan").acquire()

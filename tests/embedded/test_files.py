@@ -22,7 +22,7 @@ from hived_memory import (
     local,
 )
 from hived_memory.server.stub import blobs, disk
-from tests.contract.wire import wait_until
+from tests.support import wait_until
 
 GOLDEN = Path(__file__).parents[1] / "server" / "stub" / "golden"
 

@@ -29,7 +29,7 @@ from hived_memory import (
 )
 from hived_memory.cli import main
 from hived_memory.testing import Hive
-from tests.contract.wire import wait_until
+from tests.support import wait_until
 
 
 def test_each_call_is_the_next_attempt_and_takes_the_run_over(path, open_memory):

@@ -8,7 +8,7 @@ import pytest
 
 from hived_memory import Issuer, LeaseHeldError, Operator, Run, RunMemory, local
 from hived_memory.tokens import SigningKey
-from tests.contract.wire import wait_until
+from tests.support import wait_until
 
 DRONE = """
     with RunMemory(local(path, run=sys.argv[2])) as memory:
@@ -165,7 +165,7 @@ def test_ctrl_c_never_leaves_a_lock_or_a_transaction_open(child):
             except KeyboardInterrupt as interrupt:
                 kept.append(interrupt)  # With its frames, as a REPL or a logger would.
             outsider.execute("REPLACE INTO attempts VALUES ('a', 'b', ?)", (turn,))
-            pool.submit(bystander.kv.put, "k", b"v").result(10)
+            pool.submit(bystander.kv.put, "k", b"v").result(60)
         print(len(kept), memory.artifacts.get("a"))
     """,
         "400",

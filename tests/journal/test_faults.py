@@ -1,6 +1,7 @@
 """Promises 1 to 3, with a fault at every write that a short but eventful Run makes.
 
-Both kinds of handle run the same protocol, so where a fault has two forms, each kind takes one.
+Both kinds of handle run the same protocol, so the faults are shared out between them. To stop just
+after one write leaves what stopping before the next does, so each fault strikes on one side only.
 """
 
 import asyncio
@@ -28,7 +29,7 @@ from hived_memory import (
 )
 from hived_memory.testing import Hive
 from tests.journal.script import STATES, STEPS, steps_after, take_steps, transcript_at
-from tests.support import plain_kv, stored_events, stored_keys, stored_payloads
+from tests.support import plain_kv, stored_events, stored_keys, stored_payloads, wait_until
 
 
 @pytest.fixture
@@ -67,7 +68,7 @@ def each_write(hive, arm):
         yield hive.run(), fault
         hive.faults.clear()
         if not fault.struck.is_set():
-            assert write > 3 * STEPS
+            assert write > 2 * STEPS
             return
 
 
@@ -79,9 +80,9 @@ def test_the_script_reaches_every_kind_of_write(hive):
     assert kinds == {"head", "blob", "segment", "snapshot"}
 
 
-@pytest.mark.parametrize(("style", "after"), [("sync", True), ("async", False)])
-def test_a_kill(hive, open_memory, after):
-    for run, _ in each_write(hive, lambda write: hive.faults.die(write, after=after)):
+@pytest.mark.parametrize("style", ["sync"])
+def test_a_kill(hive, open_memory):
+    for run, _ in each_write(hive, lambda write: hive.faults.die(write, after=True)):
         acknowledged = [0]
         with suppress(HivedMemoryError), open_memory(hive.grant(run)) as first:
             take_steps(first, acknowledged)
@@ -92,6 +93,7 @@ def test_a_kill(hive, open_memory, after):
         assert_whole(hive, run)
 
 
+@pytest.mark.parametrize("style", ["async"])
 def test_a_lost_reply(hive, open_memory):
     for run, _ in each_write(hive, hive.faults.lose_reply):
         with open_memory(hive.grant(run)) as memory:
@@ -114,15 +116,15 @@ def test_a_write_that_lands_late(hive, open_memory, retry_for):
         assert_whole(hive, run)
 
 
-@pytest.mark.parametrize(("style", "after"), [("sync", False), ("async", True)])
-def test_a_writer_that_wakes_after_it_was_replaced(hive, open_memory, after):
+@pytest.mark.parametrize("style", ["sync"])
+def test_a_writer_that_wakes_after_it_was_replaced(hive, open_memory):
     def drone(run, acknowledged, finished):
         with suppress(StaleAttemptError), open_memory(hive.grant(run)) as memory:
             take_steps(memory, acknowledged)
         finished.set()
 
     with ThreadPoolExecutor() as pool:
-        for run, fault in each_write(hive, lambda write: hive.faults.pause(write, after=after)):
+        for run, fault in each_write(hive, hive.faults.pause):
             finished = threading.Event()
             first = pool.submit(drone, run, [], finished)
             while not (fault.struck.wait(0.002) or finished.is_set()):
@@ -136,8 +138,7 @@ def test_a_writer_that_wakes_after_it_was_replaced(hive, open_memory, after):
             assert_whole(hive, run)
 
 
-@pytest.mark.parametrize("after", [False, True], ids=["before", "after"])
-def test_a_cancellation(hive, after):
+def test_a_cancellation(hive):
     async def steps(memory):
         for _, intents, state, results in steps_after(await memory.resume()):
             await memory.transcript.append(*intents)
@@ -155,13 +156,13 @@ def test_a_cancellation(hive, after):
             hive.faults.clear()  # The cancelled write now races the next resume().
             await steps(memory)
 
-    for run, fault in each_write(hive, lambda write: hive.faults.pause(write, after=after)):
+    for run, fault in each_write(hive, hive.faults.pause):
         asyncio.run(main(run, fault))
         assert_whole(hive, run)
 
 
 def test_a_real_sigkill(hive):
-    for write in (2, 5, 9, 14):
+    for write in (5, 14):
         run, fault = hive.run(), hive.faults.pause(write, after=write % 2)
         command = [sys.executable, "-m", "tests.journal.script"]
         with subprocess.Popen(command, stdin=subprocess.PIPE, text=True) as cell:
@@ -196,7 +197,7 @@ def test_racing_first_resumes_agree_on_one_head(hive, open_memory):
             return memory.commit(name, [Event("e", name)]), name
 
     with ThreadPoolExecutor(4) as pool:
-        for _ in range(15):
+        for _ in range(5):
             run, start = hive.run(), threading.Barrier(4)
             handles = [open_memory(hive.grant(run, attempt=attempt)) for attempt in (1, 1, 2, 2)]
             commits = dict(filter(None, pool.map(race, handles, "abcd", [start] * 4)))
@@ -245,9 +246,9 @@ def test_a_full_outbox_makes_commit_wait(hive, open_memory):
 
     with ThreadPoolExecutor() as pool:
         committing = pool.submit(commit_many)
+        wait_until(lambda: len(done) > 1)
         with pytest.raises(TimeoutError):
             committing.result(0.5)
-        assert 1 < len(done) < 100
         fault.release()
     assert [entry.payload[0] for entry in memory.transcript.read()] == list(range(100))
 

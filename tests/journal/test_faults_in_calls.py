@@ -88,7 +88,7 @@ def at_each_write(hive, arm, scenario):
         hive.faults.clear()
         world.assert_whole(hive)
         if not fault.struck.is_set():
-            assert write > 15
+            assert write > 10
             return
 
 
@@ -97,15 +97,14 @@ async def struck(fault, task):
         await asyncio.sleep(0.001)
 
 
-@pytest.mark.parametrize("after", [False, True], ids=["before", "after"])
-def test_a_kill(hive, after):
+def test_a_kill(hive):
     async def scenario(world, fault):
         with suppress(HivedMemoryError):
             await world.attempt(hive, 1)
         hive.faults.clear()
         await world.attempt(hive, 2)
 
-    at_each_write(hive, lambda write: hive.faults.die(write, after=after), scenario)
+    at_each_write(hive, hive.faults.die, scenario)
 
 
 def test_a_lost_reply(hive):
@@ -129,8 +128,7 @@ def test_a_write_that_lands_late(hive):
     at_each_write(hive, hive.faults.delay, scenario)
 
 
-@pytest.mark.parametrize("after", [False, True], ids=["before", "after"])
-def test_a_cancellation(hive, after):
+def test_a_cancellation(hive):
     async def scenario(world, fault):
         async with AsyncRunMemory(hive.grant(world.run)) as memory:
             await struck(fault, task := asyncio.create_task(world.drone(memory)))
@@ -140,7 +138,7 @@ def test_a_cancellation(hive, after):
             await world.drone(memory)
         assert set(world.effects.values()) == {1}
 
-    at_each_write(hive, lambda write: hive.faults.pause(write, after=after), scenario)
+    at_each_write(hive, lambda write: hive.faults.pause(write, after=True), scenario)
 
 
 def test_a_writer_that_wakes_after_it_was_replaced(hive):

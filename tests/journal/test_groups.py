@@ -5,7 +5,6 @@ import random
 import signal
 import sys
 import threading
-import time
 from contextlib import suppress
 
 import pytest
@@ -19,7 +18,7 @@ from hived_memory import (
     UnavailableError,
     UsageError,
 )
-from tests.support import interrupt_at, plain_kv
+from tests.support import interrupt_at, plain_kv, wait_until
 
 
 def head_version(hive, run):
@@ -80,8 +79,7 @@ def test_a_write_that_was_refused_or_never_left_can_be_tried_again(hive, open_me
         with pytest.raises(UnavailableError) as raised:
             memory.commit("one", [Event("e", 1)])
         assert not isinstance(raised.value, CommitInDoubtError)
-    while not suppressed(memory.commit, "one", [Event("e", 1)]):
-        time.sleep(0.02)
+    wait_until(lambda: suppressed(memory.commit, "one", [Event("e", 1)]))
     assert (memory.resume().step, payloads(memory.transcript.read())) == (1, [1])
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from benchmarks.relay import relay
 from hived_memory import ConflictError, Event, Operator, RunMemory, StaleAttemptError
-from tests.support import stored_events, stored_keys, stored_payloads
+from tests.support import stored_events, stored_keys, stored_payloads, wait_until
 
 
 @pytest.fixture
@@ -73,8 +73,7 @@ def test_shipping_that_keeps_failing_warns_once_and_recovers_by_itself(hive, mem
     faults = [hive.faults.delay(1, op="episodic.append") for _ in range(2)]
     with caplog.at_level(logging.INFO, "hived_memory"):
         memory.commit("one", [Event("e", 1)])
-        while len(caplog.messages) < 2:
-            time.sleep(0.01)
+        wait_until(lambda: len(caplog.messages) >= 2)
     assert all(fault.struck.is_set() for fault in faults)
     assert "cannot ship its outbox" in caplog.messages[0]
     assert "ships its outbox again" in caplog.messages[1]

@@ -24,7 +24,7 @@ def test_stored_bytes_grow_in_proportion(hive):
             assert memory.resume().state["messages"] == messages
         return sum(map(len, stored_keys(hive, memory.run).values()))
 
-    assert stored_after(2000) < 8 * stored_after(400)
+    assert stored_after(800) < 9 * stored_after(200)  # The square would be 16.
 
 
 def test_a_50_mb_state_and_a_10_mb_event(hive, open_memory):

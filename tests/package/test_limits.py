@@ -44,7 +44,7 @@ def limits(memory):
 
 def try_each_limit(grant):
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
-    with RunMemory(grant, timeout=60) as memory:
+    with RunMemory(grant, timeout=200) as memory:
         memory.resume()
         for name, (call, most) in limits(memory).items():
             call(most)
@@ -60,7 +60,6 @@ def test_each_limit_is_where_the_docs_put_it(hive):
         [sys.executable, "-m", "tests.package.test_limits"],
         input=f"{grant.endpoint} {grant.token}",
         text=True,
-        timeout=100,
     )
     assert refused.splitlines() == list(limits(RunMemory(grant)))
 

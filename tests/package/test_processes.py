@@ -87,7 +87,7 @@ LEFT_OPEN = """
     memory.resume()
     memory.artifacts.put("a", bytes(20_000_000))
     stream = memory.artifacts.open("a")
-    memory.lease("plan", ttl=1).acquire()
+    memory.lease("plan", ttl=30).acquire()
     memory.commit(1, [Event("e")])
     print(flush=True)
     sys.stdin.readline()
@@ -96,7 +96,7 @@ LEFT_OPEN_ON_A_LOOP = """
     async def main():
         memory = AsyncRunMemory.from_bootstrap(BOOTSTRAP, retry_for=3600)
         await memory.resume()
-        await memory.lease("plan", ttl=1).acquire()
+        await memory.lease("plan", ttl=30).acquire()
         await memory.commit(1, [Event("e")])
         print(flush=True)
         await asyncio.to_thread(sys.stdin.readline)
@@ -118,18 +118,20 @@ def test_a_process_exits_although_the_server_is_dead(hive, program):
 
 @pytest.mark.parametrize("http", [False, True], ids=["grpc", "http"])
 def test_an_artifact_larger_than_the_memory_it_may_take(tmp_path, http):
-    size = 200 * 2**20
+    size = 100 * 2**20
     with (tmp_path / "big").open("wb") as file:
         file.truncate(size)
     program = f"""
         import pathlib, re
+        status = pathlib.Path("/proc/self/status")
         with RunMemory.from_bootstrap(BOOTSTRAP) as memory:
-            memory.artifacts.put("big", pathlib.Path({str(tmp_path / "big")!r}))
-            with memory.artifacts.open("big") as file:
-                print(sum(map(len, iter(lambda: file.read(2**20), b""))))
-        print(re.search(r"VmHWM:\\s+(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+            for source in b"small", pathlib.Path({str(tmp_path / "big")!r}):
+                memory.artifacts.put("a", source)
+                with memory.artifacts.open("a") as file:
+                    print(sum(map(len, iter(lambda: file.read(2**20), b""))))
+                print(re.search(r"VmHWM:\\s+(\\d+)", status.read_text())[1])
     """
     with Hive(http=http) as hive:
-        read, peak_kb = map(int, output(hive.bootstrap(), program).split())
+        _, usual_kb, read, peak_kb = map(int, output(hive.bootstrap(), program).split())
     assert read == size
-    assert peak_kb < 150_000
+    assert peak_kb - usual_kb < 75_000

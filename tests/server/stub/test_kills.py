@@ -14,7 +14,8 @@ import pytest
 
 from hived_memory import rpcs
 from hived_memory.tokens import SigningKey
-from tests.contract.wire import Wire, connect, wait_until
+from tests.contract.wire import Wire, connect
+from tests.support import wait_until
 
 KEY = SigningKey.generate()
 

@@ -8,7 +8,8 @@ import pytest
 
 from hived_memory import rpcs
 from hived_memory.server.stub import artifact, episodic
-from tests.contract.wire import fails, seconds, wait_until
+from tests.contract.wire import fails, seconds
+from tests.support import wait_until
 
 MEGABYTE = bytes(1_000_000)
 SOFT, HARD = "EXPIRE_ACTION_SOFT_DELETE", "EXPIRE_ACTION_HARD_DELETE"
