@@ -32,7 +32,7 @@ REPORT = random.Random(0).randbytes(1_200_000)
 
 
 @pytest.fixture
-def hive():
+def guarded():
     with Hive("postgres", guard=True) as running:
         yield running
 
@@ -96,13 +96,13 @@ def contents(operator, colony, uid):
 
 
 @pytest.mark.parametrize(("old", "uid"), [("nightly", "nightly"), ("small", "another uid")])
-def test_a_run_moves_from_a_laptop_into_a_cluster_and_goes_on(laptop, hive, request, old, uid):
+def test_a_run_moves_from_a_laptop_into_a_cluster_and_goes_on(laptop, guarded, request, old, uid):
     export = request.getfixturevalue("export" if old == "nightly" else "small_export")
-    cluster = Operator(hive.issuer)
+    cluster = Operator(guarded.issuer)
     assert cluster.restore("acme", export, uid=None if uid == old else uid).status == "open"
     assert contents(cluster, "acme", uid) == contents(laptop, "local", old)
 
-    with RunMemory(hive.grant(Run("acme", "scribe", uid))) as memory:
+    with RunMemory(guarded.grant(Run("acme", "scribe", uid))) as memory:
         assert memory.resume().state == STATES[STEPS]
         recorded = memory.call("pay", pytest.fail)
         assert (recorded == memory.idempotency_key("pay")) == (uid == "nightly")
@@ -167,9 +167,9 @@ def test_an_export_replaces_nothing_but_an_export(laptop, tmp_path):
     assert ([*tmp_path.iterdir()], path.read_text()) == ([path], "mine")
 
 
-def test_a_closed_run_stays_closed_and_as_short_as_retention_left_it(hive, tmp_path):
-    operator = Operator(hive.issuer)
-    with RunMemory(hive.grant()) as memory:
+def test_a_closed_run_stays_closed_and_as_short_as_retention_left_it(guarded, tmp_path):
+    operator = Operator(guarded.issuer)
+    with RunMemory(guarded.grant()) as memory:
         memory.resume()
         memory.commit("done", [Event("e")])
     operator.close("test", memory.run.uid, outcome="failed")
@@ -178,10 +178,13 @@ def test_a_closed_run_stays_closed_and_as_short_as_retention_left_it(hive, tmp_p
 
     restored = operator.restore("test", tmp_path / "run", uid="copy")
     assert (restored.status, restored.outcome, restored.events) == ("closed", "failed", 1)
-    with RunMemory(hive.grant(Run("test", "agent", "copy"))) as copy, pytest.raises(RunClosedError):
+    with (
+        RunMemory(guarded.grant(Run("test", "agent", "copy"))) as copy,
+        pytest.raises(RunClosedError),
+    ):
         copy.resume()
     operator.fork("test", "copy", "retry")
-    with RunMemory(hive.grant(Run("test", "agent", "retry"))) as retry:
+    with RunMemory(guarded.grant(Run("test", "agent", "retry"))) as retry:
         assert (retry.resume().state, retry.transcript.read()) == ("done", [])
 
 
@@ -210,9 +213,9 @@ def test_a_fork_has_the_steps_up_to_its_own_and_then_diverges(hive):
             ]
 
 
-def test_a_fork_overwrites_nothing(hive):
-    operator = Operator(hive.issuer)
-    with RunMemory(hive.grant()) as source, RunMemory(hive.grant()) as other:
+def test_a_fork_overwrites_nothing(guarded):
+    operator = Operator(guarded.issuer)
+    with RunMemory(guarded.grant()) as source, RunMemory(guarded.grant()) as other:
         source.resume()
         source.commit("one")
         other.kv.put("only a key", b"x")

@@ -37,6 +37,7 @@ SET_UPS = {
     "bare mindD": {"profile": "postgres"},
     "stub over HTTP": {"http": True},
 }
+on_mindd = pytest.mark.parametrize("server", ["guard", "bare mindD"], indirect=True)
 SHARED = {"shared": {"session": "write"}}
 
 
@@ -183,6 +184,7 @@ def test_close_ships_a_dead_runs_outbox_in_its_name(server, operator, colony):
     assert (entry.type, entry.author) == ("last words", ("researcher", "dead"))
 
 
+@on_mindd
 def test_a_mistyped_uid_creates_nothing(server, operator, colony):
     talk(server, colony, "typo-and-more")
     for method in ("info", "show", "transcript", "checkpoints", "state", "close", "purge"):
@@ -193,6 +195,7 @@ def test_a_mistyped_uid_creates_nothing(server, operator, colony):
     assert [run.uid for run in operator.runs(colony)] == ["typo-and-more"]
 
 
+@on_mindd
 def test_a_run_can_be_fenced_before_it_writes(server, operator, colony):
     assert operator.close(colony, "early", missing_ok=True).status == "closed"
     assert [run.uid for run in operator.runs(colony)] == ["early"]
@@ -249,6 +252,7 @@ def test_retention_stops_at_an_open_run(server, operator, colony):
     assert operator.retain(colony, since=since).erased == 0
 
 
+@on_mindd
 def test_retention_keeps_shared_logs_unless_asked(server, operator, colony):
     run = work(server, colony, "sender", share=True)
     with RunMemory(
@@ -269,6 +273,7 @@ def test_retention_keeps_shared_logs_unless_asked(server, operator, colony):
         assert (team.log("tools").read(), len(team.mailbox.read())) == ([], 1)
 
 
+@on_mindd
 def test_retention_keeps_what_other_clients_stored(server, operator, colony):
     with another_client(server, colony, "crm/") as client:
         run_blocking(client.episodic.append("crm/chat", "note", b"x", {}, dedup_key=""))
