@@ -148,13 +148,14 @@ class Server(ABC):
         self._chain = self._observer.layer(self._judged(self._backend))
 
     def _address(self, key: str, configured: str) -> str:
-        """With its port chosen. The first worker checks that it is free, for all of them."""
+        """On the port that it had before, if any. The first worker checks that it is free."""
         host, port = split_address(configured)
-        ports = self.place.ports
+        port = self.place.ports.get(key, port)
         if self.place.is_first:
-            with bind(f"{host}:{ports.get(key, port)}", key) as trial:
-                ports[key] = trial.getsockname()[1]
-        return f"{host}:{ports[key]}"
+            with bind(f"{host}:{port}", key) as trial:
+                # A listener that is alone picks its own: this one could be gone by then.
+                port = trial.getsockname()[1] if self.place.shares_ports else port
+        return f"{host}:{port}"
 
     def _listen_for_grpc(self, running: ExitStack) -> None:
         settings, place = self.config.server.grpc, self.place
@@ -163,6 +164,7 @@ class Server(ABC):
         address = settings.tcp and self._address("server.grpc.tcp", settings.tcp)
         self._grpc = GrpcListener(self, settings, address=address, shared=place.shares_ports)
         running.callback(self._grpc.close)
+        place.ports["server.grpc.tcp"] = self._grpc.port
         self._listeners.append(self._grpc)
         self.endpoint, self.unix_endpoint = self._grpc.endpoint, self._grpc.unix_endpoint
 
@@ -204,4 +206,5 @@ class Server(ABC):
         address = self._address(key, configured)
         listener = HttpListener(answer, bind(address, key, shared=shared), address, tls)
         running.callback(listener.close)
+        self.place.ports[key] = listener.port
         return listener

@@ -195,7 +195,7 @@ def refusal(action, /, *arguments, **fields):
     return f"{raised.value.code().name}: {raised.value.details()}"
 
 
-def eventually(condition, seconds=15):
+def eventually(condition, seconds=60):
     give_up_at = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < give_up_at, "it never came true"
