@@ -6,8 +6,7 @@ the Runner first looks at a durable agent, the Runner's own arguments are read f
 """
 
 import inspect
-import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from types import FrameType
 from typing import Any
@@ -51,8 +50,7 @@ latest_launch = ContextVar[Launch | None]("hived_memory_launch", default=None)
 
 def note_launch(kind: type[Agent[Any]], check: Callable[[Launch], None]) -> None:
     """If the Runner is starting a run with this kind of agent, check that and keep it."""
-    stack = traceback.walk_stack(inspect.currentframe())
-    frames = [frame for frame, _ in stack if _is_entry(frame)]
+    frames = list(_runner_frames())
     latest = latest_launch.get()
     is_new = frames and not (latest and frames[0] in latest.frames)
     if is_new and isinstance(frames[0].f_locals["starting_agent"], kind):
@@ -60,7 +58,11 @@ def note_launch(kind: type[Agent[Any]], check: Callable[[Launch], None]) -> None
         latest_launch.set(launch)
 
 
-def _is_entry(frame: FrameType) -> bool:
-    """By name, since a tracing library may have wrapped the Runner's methods."""
-    is_named = frame.f_code.co_qualname in _ENTRY_POINTS
-    return is_named and frame.f_globals["__name__"] == Runner.__module__
+def _runner_frames() -> Iterator[FrameType]:
+    """Found by name, since a tracing library may have wrapped the Runner's methods."""
+    frame = inspect.currentframe()
+    while frame:
+        is_named = frame.f_code.co_qualname in _ENTRY_POINTS
+        if is_named and frame.f_globals["__name__"] == Runner.__module__:
+            yield frame
+        frame = frame.f_back
