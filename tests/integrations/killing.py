@@ -14,17 +14,14 @@ import sys
 import threading
 import traceback
 from collections import Counter
-from contextlib import closing
 from importlib import import_module
 from itertools import count
 from pathlib import Path
 
 from hived_memory import RunMemory, local
 from hived_memory.embedded import engine
-from hived_memory.mapping import WRITE_OPS
 
 ROOT = Path(__file__).parents[2]
-WRITES = {op for ops in WRITE_OPS.values() for op in ops}
 
 
 class World:
@@ -45,12 +42,10 @@ class World:
 def kills(scenario, folder):
     """For each kill: what the next attempt returned, and what each attempt did."""
     command = [sys.executable, "-m", __name__, scenario.__name__, str(folder)]
-    with closing(engine.User()) as holder:
-        holder.open(folder / "agent.db", create=True)  # So that no attempt has to set the file up.
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=ROOT) as killer:
-            outcomes = [_go_on(scenario, folder, uid.strip()) for uid in killer.stdout]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=ROOT) as killer:
+        outcomes = [_go_on(scenario, folder, uid.strip()) for uid in killer.stdout]
     assert killer.returncode == 0
-    # Writes in the background shift the count, so no one point in the run is sure to be hit.
+    # Writes that wait share a put, so no one point in the run is sure to be hit.
     points = {kill["recorded"] for kill in outcomes}
     assert 0 in points and len(points) > len(scenario.CALLS) // 2, points
     return outcomes
@@ -85,7 +80,8 @@ def _is_killed(scenario, folder, uid, kill_at):
 
     def intercept(handler):
         def handle(call, request):
-            if call.rpc.op in WRITES and next(numbers) == kill_at:
+            # The only other writes copy events that a put has already committed.
+            if call.rpc.op == "kv.put" and next(numbers) == kill_at:
                 os.kill(os.getpid(), signal.SIGKILL)
             return handler(call, request)
 

@@ -64,8 +64,8 @@ async def kinds(session):
     return [item.get("role") or item["type"] for item in await session.get_items()]
 
 
-async def test_the_transcript_shows_each_reply_and_result(tmp_path, style):
-    async with Attempts(tmp_path, style)() as memory:
+async def test_the_transcript_shows_each_reply_and_result(data_file, style):
+    async with Attempts(data_file, style)() as memory:
         await Runner.run(durable(agents(lambda *_: None), memory), "Pay")
         calls = await done(memory.journal("agent-runs").transcript.read(types=["hived.call"]))
     results = [each.payload["output"] for each in calls if "/tool/" in each.id]

@@ -15,7 +15,7 @@ def said(*texts):
     return [{"role": "user", "content": text} for text in texts]
 
 
-async def test_it_answers_as_the_sqlite_session_does(tmp_path, style):
+async def test_it_answers_as_the_sqlite_session_does(data_file, style):
     async def use(session):
         seen = [await session.pop_item(), await session.add_items([])]
         await session.add_items(said("a", "\ud83d", "c"))
@@ -28,7 +28,7 @@ async def test_it_answers_as_the_sqlite_session_does(tmp_path, style):
             await Runner.run(agent, "go on", session=session)
         return [*seen, await session.get_items(), await session.get_items(9)]
 
-    attempt, settings = Attempts(tmp_path, style), SessionSettings(limit=3)
+    attempt, settings = Attempts(data_file, style), SessionSettings(limit=3)
     expected = await use(SQLiteSession("chat", session_settings=settings))
     async with attempt() as memory:
         assert isinstance(
@@ -40,8 +40,8 @@ async def test_it_answers_as_the_sqlite_session_does(tmp_path, style):
         assert await HivedSession("other", memory).get_items() == []
 
 
-async def test_runs_that_share_a_session_lose_nothing(tmp_path):
-    attempt = Attempts(tmp_path)
+async def test_runs_that_share_a_session_lose_nothing(data_file):
+    attempt = Attempts(data_file)
     async with attempt("one", **SHARING) as one, attempt("two", **SHARING) as two:
         sessions = [HivedSession("chat", memory.shared("session")) for memory in (one, two)]
         for text in "abcd":
@@ -52,8 +52,8 @@ async def test_runs_that_share_a_session_lose_nothing(tmp_path):
         assert sorted(item["content"] for item in await sessions[1].get_items()) == [*"wxyz"]
 
 
-async def test_reading_disturbs_no_writer(tmp_path):
-    attempt = Attempts(tmp_path)
+async def test_reading_disturbs_no_writer(data_file):
+    attempt = Attempts(data_file)
     async with attempt() as writer, attempt(access="read") as reader:
         for text in "ab":
             await HivedSession("chat", writer).add_items(said(text))

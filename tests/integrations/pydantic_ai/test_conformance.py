@@ -1,6 +1,6 @@
 """Pydantic AI's own suite for durable engines, with no cell excused."""
 
-from itertools import count
+import uuid
 
 import pytest
 from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun
@@ -16,10 +16,10 @@ class Engine:
     name = "hived-memory"
 
     def __init__(self, file):
-        self.file, self.uids = file, map(str, count())
+        self.file = file
 
     def durability(self):
-        self.uid = next(self.uids)
+        self.uid = uuid.uuid4().hex
         self.memory = AsyncRunMemory(local(self.file, run=self.uid))
         return HivedDurability(self.memory)
 
@@ -29,7 +29,7 @@ class Engine:
 
     async def recover(self, run, *, after=None):
         if after is not None:
-            self.uid = next(self.uids)
+            self.uid = uuid.uuid4().hex
             async with AsyncRunMemory(local(self.file, run=self.uid)) as copy:
                 journal = copy.journal("agent-runs")
                 await journal.resume()
@@ -53,5 +53,5 @@ class Engine:
 
 class TestHivedDurability(DurableEngineSuite):
     @pytest.fixture
-    def engine(self, tmp_path):
-        return Engine(tmp_path / "agent.db")
+    def engine(self, data_file):
+        return Engine(data_file)

@@ -63,8 +63,8 @@ def calling(*tools, **arguments):
     return FunctionModel(respond)
 
 
-async def test_the_transcript_shows_each_reply_and_result(tmp_path, style):
-    async with Attempts(tmp_path, style)() as memory:
+async def test_the_transcript_shows_each_reply_and_result(data_file, style):
+    async with Attempts(data_file, style)() as memory:
         await biller(memory, lambda *_: None, name="biller").run("Pay")
         calls = await done(memory.journal("agent-runs").transcript.read(types=["hived.call"]))
     first, *payments, last = calls
@@ -118,8 +118,8 @@ async def test_deps_that_say_what_a_run_is_about_tell_runs_apart(attempt, counte
             assert [await ask("sum up", deps=each) for each in deps(number)] == expected
 
 
-async def test_runs_at_once_keep_their_own_replies(tmp_path, style, counter):
-    attempt = Attempts(tmp_path, style)
+async def test_runs_at_once_keep_their_own_replies(data_file, style, counter):
+    attempt = Attempts(data_file, style)
     async with attempt() as memory:
         a, b, again = await asyncio.gather(*map(counter(memory), "aba"))
         assert {a, b, again} == {1, 2, 3}
@@ -148,7 +148,7 @@ async def test_a_commit_during_a_run_does_not_lose_it(attempt, counter):
     assert sorted(notes) == sorted(CALLS)
 
 
-async def test_a_run_that_raised_goes_on_when_it_is_tried_again(tmp_path, style):
+async def test_a_run_that_raised_goes_on_when_it_is_tried_again(data_file, style):
     notes = []
 
     def note(what, *_):
@@ -156,7 +156,7 @@ async def test_a_run_that_raised_goes_on_when_it_is_tried_again(tmp_path, style)
         if notes.count("model 2") == 1:
             raise ModelHTTPError(500, "scripted")
 
-    async with Attempts(tmp_path, style)() as memory:
+    async with Attempts(data_file, style)() as memory:
         agent = biller(memory, note)
         with pytest.raises(ModelHTTPError):
             await agent.run("Pay")
@@ -242,15 +242,16 @@ async def test_deferred_tools_replay_only_under_the_same_decision(attempt):
     assert payments == [1]
 
 
-async def test_a_fallbacks_reply_replays_though_the_first_model_is_back(tmp_path, style):
+async def test_a_fallbacks_reply_replays_though_the_first_model_is_back(data_file, style):
     def down(*_):
         raise ModelHTTPError(503, "first")
 
     def saying(text):
         return FunctionModel(lambda *_: ModelResponse([TextPart(text)]))
 
+    attempt = Attempts(data_file, style)
     for first in (FunctionModel(down), saying("first")):
-        async with Attempts(tmp_path, style)() as memory:
+        async with attempt() as memory:
             second = saying("second")
             durability = HivedDurability(memory, models={"second": second})
             agent = Agent(first, capabilities=[ModelFallback(second), durability])
@@ -278,14 +279,14 @@ async def test_an_agent_inside_a_tool_belongs_to_that_call(attempt, counter):
         assert (await run(memory, last_fails=False)).output == "[1, 2]"
 
 
-async def test_many_tools_wait_for_each_other_on_a_blocking_handle(tmp_path):
+async def test_many_tools_wait_for_each_other_on_a_blocking_handle(data_file):
     barrier = asyncio.Barrier(40)
 
     async def meet() -> str:
         await barrier.wait()
         return await asyncio.to_thread(idempotency_key)
 
-    async with Attempts(tmp_path, "sync")() as memory:
+    async with Attempts(data_file, "sync")() as memory:
         agent = Agent(calling(*["meet"] * 40), tools=[meet], capabilities=[HivedDurability(memory)])
         assert len(set((await agent.run("Go")).output.split())) == 40
     with pytest.raises(UsageError, match="inside a tool"):
