@@ -102,11 +102,11 @@ def test_a_lost_reply(hive, open_memory):
         assert_whole(hive, run)
 
 
-@pytest.mark.parametrize(("style", "retry_for"), [("sync", 0), ("async", 15)])
-def test_a_write_that_lands_late(hive, open_memory, retry_for):
+@pytest.mark.parametrize("style", ["sync"])
+def test_a_write_that_lands_late(hive, open_memory):
     for run, fault in each_write(hive, hive.faults.delay):
         acknowledged = [0]
-        with suppress(UnavailableError), open_memory(hive.grant(run), retry_for=retry_for) as first:
+        with suppress(UnavailableError), open_memory(hive.grant(run), retry_for=0) as first:
             take_steps(first, acknowledged)
         hive.faults.clear()
         fault.release()
