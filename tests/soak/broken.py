@@ -9,11 +9,11 @@ def fences():
     from hived_memory.clients.swap import Swap
     from hived_memory.server.fence import Gate
 
-    def unconditional(swap, client, key, value, metadata, *, if_version, ttl=None):
-        swap.may_have_landed = True
-        swap.run = lambda: client.put(key, value, metadata, ttl=ttl)
+    def unconditional(swap, client, request):
+        request.ClearField("if_version")
+        conditional(swap, client, request)
 
-    Swap.__init__ = unconditional
+    conditional, Swap.__init__ = Swap.__init__, unconditional
     Gate._check = lambda *_: None
 
 

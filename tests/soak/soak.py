@@ -56,7 +56,9 @@ class Soak:
         await asyncio.gather(self._servers.start(), *(cell.start() for cell in keeper.cells))
         await keeper.start()
         first = list(keeper.jobs)
-        await until(lambda: all(job.ref for job in first), "every Run has a step", patience)
+        await until(lambda: all(j.ref or j.is_over for j in first), "all have a step", patience)
+        if not all(job.ref for job in first):
+            raise StuckError("a Run ended before its first step")
         sampling = tasks.create_task(self._gauges.sample(keeper.has_usual_load))
         await self._chaos.run()
         sampling.cancel()
