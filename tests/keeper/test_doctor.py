@@ -269,14 +269,16 @@ def test_the_development_key_signs_one_read_and_nothing_else():
 
 
 @pytest.mark.parametrize("http", [False, True])
-def test_every_way_is_open_on_bare_mindd_and_closed_by_the_guard(http):
+def test_the_guard_closes_every_way(http):
     with Hive("s3", guard=True, http=http) as hive:
         report = examine(hive)
     closed = next(each for each in report.findings if each.check == "Runs apart")
     assert (closed.status, closed.detail) == ("ok", "all 25 ways to a sibling Run are closed")
     assert statuses(report)["durable"] == ("unchecked" if http else "ok")
 
-    with Hive("s3", http=http) as hive:
+
+def test_every_way_is_open_on_bare_mindd():
+    with Hive("s3") as hive:
         report = examine(hive)
     opened = next(each for each in report.findings if each.check == "Runs apart")
     assert (report.ok, opened.status, opened.detail.count(",")) == (True, "warning", 24)

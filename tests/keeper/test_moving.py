@@ -114,27 +114,25 @@ def test_a_run_moves_from_a_laptop_into_a_cluster_and_goes_on(laptop, guarded, r
         cluster.restore("acme", export, uid=uid)
 
 
-def test_a_restore_that_dies_is_incomplete_until_it_is_repeated(laptop, small_export):
-    expected = contents(laptop, "local", "small")
-    with Hive() as hive:
-        operator = Operator(hive.issuer)
-        for write, after in zip(count(1, 2), cycle([False, True])):
-            uid, fault = f"copy-{write}", hive.faults.die(write, after=after)
-            with suppress(HivedMemoryError):
-                operator.restore("test", small_export, uid=uid)
-            hive.faults.clear()
-            with suppress(NotFoundError):
-                if (status := operator.info("test", uid).status) == "open" and write > 2:
-                    assert not fault.struck.is_set() or after
-                    break
-                if status == "incomplete":
-                    with RunMemory(hive.grant(Run("test", "scribe", uid))) as memory:
-                        for read in (memory.resume, memory.transcript.read):
-                            with pytest.raises(DataLossError, match="incomplete"):
-                                read()
-            operator.restore("test", small_export, uid=uid)
-            assert contents(operator, "test", uid) == expected
+def test_a_restore_that_dies_is_incomplete_until_it_is_repeated(laptop, small_export, hive):
+    """Each try goes on from what the last one left, and dies two writes later."""
+    operator = Operator(hive.issuer)
+    for write, after in zip(count(1, 2), cycle([False, True])):
+        fault = hive.faults.die(write, after=after)
+        with suppress(HivedMemoryError):
+            operator.restore("test", small_export, uid="copy")
+        hive.faults.clear()
+        if write == 1:  # Nothing is stored yet.
+            continue
+        if (status := operator.info("test", "copy").status) == "open":
+            break
+        assert (status, fault.struck.is_set()) == ("incomplete", True)
+        with RunMemory(hive.grant(Run("test", "scribe", "copy"))) as memory:
+            for read in (memory.resume, memory.transcript.read):
+                with pytest.raises(DataLossError, match="incomplete"):
+                    read()
     assert write > 20
+    assert contents(operator, "test", "copy") == contents(laptop, "local", "small")
 
 
 def test_a_damaged_or_foreign_file_is_refused_before_anything_is_stored(

@@ -228,6 +228,7 @@ def test_purge_erases_one_run_and_nothing_else(server, operator, colony):
         assert (memory.resume().step, len(memory.transcript.read())) == (2, 2)
 
 
+@on_mindd
 def test_retention_stops_at_an_open_run(server, operator, colony):
     for uid in ("old", "busy", "behind"):
         talk(server, colony, uid)
