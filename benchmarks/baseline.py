@@ -33,7 +33,7 @@ class Baseline(ABC):
         self._headers = ((rpcs.TOKEN_HEADER, grant.token),)
 
     @staticmethod
-    def connect(grant: Grant, *, is_async: bool) -> "Baseline":
+    def connect(grant: Grant, *, is_async: bool) -> Baseline:
         if grant.endpoint.startswith("http"):
             return _Http(grant)
         if grant.endpoint.startswith("sqlite"):

@@ -55,7 +55,7 @@ def real_modules() -> Iterator[tuple[Path, str]]:
                     source = file.read_text(encoding="utf-8")
                     with warnings.catch_warnings(action="ignore"):
                         ast.parse(source)
-                except (SyntaxError, ValueError):
+                except SyntaxError, ValueError:
                     continue
                 yield library / path, source
 

@@ -25,7 +25,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
-from typing import Annotated, Any, NamedTuple, TypeAlias, TypedDict
+from typing import Annotated, Any, NamedTuple, TypedDict
 
 from langchain_core.messages import AIMessage, AnyMessage
 from langchain_core.runnables import RunnableConfig
@@ -51,7 +51,7 @@ ITEMS = 500
 PROSE = " ".join(" ".join(topics.values()).split())
 CONFIG: RunnableConfig = {"configurable": {"thread_id": "chat"}, "recursion_limit": 100_000}
 
-Saver: TypeAlias = BaseCheckpointSaver[Any]
+type Saver = BaseCheckpointSaver[Any]
 
 
 @dataclass
@@ -63,7 +63,7 @@ class Store:
     """Of a file, in bytes; known once the store has been left."""
 
 
-NewStore: TypeAlias = Callable[[], AbstractContextManager[Store]]
+type NewStore = Callable[[], AbstractContextManager[Store]]
 
 
 class Figures(NamedTuple):

@@ -31,7 +31,7 @@ async def usage_writer(grant: Grant) -> None:
             await memory.log("usage").append(event)
 
 
-async def show(stream: str, entries: AsyncGenerator[Entry, None]) -> None:
+async def show(stream: str, entries: AsyncGenerator[Entry]) -> None:
     async with aclosing(entries):
         for _ in TURNS:
             entry = await anext(entries)

@@ -26,7 +26,7 @@ class Fence(msgspec.Struct, frozen=True, kw_only=True):
     first: _Attempt = 0
     """The first attempt that was seen to write. Earlier ones may have gone by no guard."""
 
-    def raised_to(self, other: "Fence") -> "Fence":
+    def raised_to(self, other: Fence) -> Fence:
         return Fence(
             attempt=max(self.attempt, other.attempt),
             revoked=max(self.revoked, other.revoked),
@@ -41,7 +41,7 @@ class Fence(msgspec.Struct, frozen=True, kw_only=True):
     def decode(cls, stored: bytes) -> Self:
         try:
             return msgspec.json.decode(stored, type=cls)
-        except (msgspec.DecodeError, UnicodeDecodeError):
+        except msgspec.DecodeError, UnicodeDecodeError:
             raise DataLossError(
                 "the fence's record is damaged, or a newer hived-memory wrote it; "
                 "upgrade, or restore mindD's storage from a backup"

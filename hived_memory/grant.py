@@ -26,9 +26,9 @@ def read_claims(token: str) -> dict[str, Any]:
     match = _TOKEN.fullmatch(token.strip()) if isinstance(token, str) else None
     try:
         if match:
-            signed = base64.urlsafe_b64decode(match[1] + "==")
+            signed = base64.urlsafe_b64decode(match[1])
             return msgspec.json.decode(signed[:-_SIGNATURE_BYTES], type=dict[str, Any])
-    except (ValueError, msgspec.MsgspecError, RecursionError):
+    except ValueError, msgspec.MsgspecError, RecursionError:
         pass
     raise TokenError("this is not a whole PASETO v4.public token; pass the Keeper's memoryToken")
 

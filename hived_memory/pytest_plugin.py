@@ -1,18 +1,14 @@
 """The `hive` fixture. pytest loads this in every project, so it imports nothing until used."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import pytest
 
-if TYPE_CHECKING:
-    from hived_memory.testing import Hive
+lazy from hived_memory.testing import Hive
 
 
 @pytest.fixture
-def hive(request: pytest.FixtureRequest) -> Iterator["Hive"]:
+def hive(request: pytest.FixtureRequest) -> Iterator[Hive]:
     """A running `hived_memory.testing.Hive`. Parametrize it indirectly to choose its profile."""
-    from hived_memory.testing import Hive
-
     with Hive(getattr(request, "param", "stub")) as running:
         yield running

@@ -1,6 +1,6 @@
 """mindD's RPCs as data, for the client and the servers alike."""
 
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from google.protobuf.message import Message
 
@@ -17,9 +17,10 @@ REPLACED, CLOSED, REVOKED = "replaced: ", "closed: ", "revoked: "
 
 Request = TypeVar("Request", bound=Message)
 Reply = TypeVar("Reply", bound=Message)
+"""Shared, so that the many signatures that pass an RPC along need not repeat the bounds."""
 
 
-class Rpc(Generic[Request, Reply]):
+class Rpc[Request: Message, Reply: Message]:
     """One method: its route, its messages, and the op that a token needs for it."""
 
     def __init__(self, name: str, op: str, request: type[Request], reply: type[Reply]) -> None:

@@ -8,14 +8,23 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import Protocol
+
+lazy from opentelemetry import trace
+lazy from opentelemetry.metrics import get_meter
+lazy from opentelemetry.trace import (
+    Span,
+    SpanKind,
+    StatusCode,
+    Tracer,
+    get_tracer,
+    set_span_in_context,
+)
+lazy from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from hived_memory.types import Run
 
-if TYPE_CHECKING:
-    from opentelemetry.trace import Span, Tracer
-
-Attributes: TypeAlias = Mapping[str, str | int]
+type Attributes = Mapping[str, str | int]
 
 STEP = "hived.step"
 REPLAYED = "hived.call.replayed"
@@ -55,9 +64,7 @@ def span(name: str, attributes: Attributes) -> AbstractContextManager[Attributed
 
 
 @contextmanager
-def _current_span(name: str, attributes: Attributes) -> Iterator["Span"]:
-    from opentelemetry import trace
-
+def _current_span(name: str, attributes: Attributes) -> Iterator[Span]:
     with (
         _started(name, attributes, is_rpc=False) as started,
         trace.use_span(started, record_exception=False, set_status_on_exception=False),
@@ -68,9 +75,6 @@ def _current_span(name: str, attributes: Attributes) -> Iterator["Span"]:
 @contextmanager
 def rpc_span(path: str, attributes: Attributes) -> Iterator[dict[str, str]]:
     """A client span. Yields the headers that carry its context to the server."""
-    from opentelemetry.trace import set_span_in_context
-    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-
     method = path.removeprefix("/")
     attributes = {**attributes, "rpc.system.name": "grpc", "rpc.method": method}
     # Never made current: a stream yields to its caller's code in the middle of it.
@@ -88,9 +92,7 @@ def rpc_span(path: str, attributes: Attributes) -> Iterator[dict[str, str]]:
 
 
 @contextmanager
-def _started(name: str, attributes: Attributes, *, is_rpc: bool) -> Iterator["Span"]:
-    from opentelemetry.trace import SpanKind, StatusCode
-
+def _started(name: str, attributes: Attributes, *, is_rpc: bool) -> Iterator[Span]:
     kind = SpanKind.CLIENT if is_rpc else SpanKind.INTERNAL
     started = _tracer().start_span(name, None, kind, attributes)
     try:
@@ -104,9 +106,7 @@ def _started(name: str, attributes: Attributes, *, is_rpc: bool) -> Iterator["Sp
 
 
 @cache
-def _tracer() -> "Tracer":
-    from opentelemetry.trace import get_tracer
-
+def _tracer() -> Tracer:
     return get_tracer(_SCOPE)
 
 
@@ -131,8 +131,6 @@ def count_shipping_failure(error: Exception) -> None:
 
 class _Instruments:
     def __init__(self) -> None:
-        from opentelemetry.metrics import get_meter
-
         meter = get_meter(_SCOPE)
         self.commit_duration = meter.create_histogram(
             "hived.memory.commit.duration",

@@ -107,9 +107,9 @@ def _decode_secret(secret: str | bytes) -> bytes:
             key = load_pem_private_key(text.encode(), password=None)
             return key.private_bytes_raw() if isinstance(key, Ed25519PrivateKey) else b""
         if text.startswith("k4.secret."):
-            return base64.urlsafe_b64decode(text.removeprefix("k4.secret.") + "==")
+            return base64.urlsafe_b64decode(text.removeprefix("k4.secret."))
         return bytes.fromhex(text)
-    except (ValueError, TypeError, UnsupportedAlgorithm):
+    except ValueError, TypeError, UnsupportedAlgorithm:
         return b""
 
 
@@ -137,7 +137,7 @@ class Verifier:
             raise TokenError("illegal base64 data")
         try:
             payload = pyseto.decode(self._keys, token).payload
-        except (pyseto.PysetoError, ValueError):
+        except pyseto.PysetoError, ValueError:
             raise TokenError("bad signature") from None
         assert isinstance(payload, bytes)
         try:
@@ -152,10 +152,10 @@ class Verifier:
 
 def _is_strict_base64url(text: str) -> bool:
     try:
-        decoded = base64.urlsafe_b64decode(text + "==")
+        base64.b64decode(text, b"-_", padded=False, ignorechars=b"", canonical=True)
     except ValueError:
         return False
-    return base64.urlsafe_b64encode(decoded).rstrip(b"=").decode() == text
+    return True
 
 
 def _expiry(claims: Mapping[str, Any]) -> float:
@@ -165,6 +165,6 @@ def _expiry(claims: Mapping[str, Any]) -> float:
     try:
         if _RFC_3339.fullmatch(claims["exp"]):
             return datetime.fromisoformat(claims["exp"]).timestamp()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise TokenError("`exp' is not an RFC 3339 time with a zone")

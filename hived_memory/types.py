@@ -2,12 +2,12 @@
 
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
-Access: TypeAlias = Literal["read", "write"]
-Status: TypeAlias = Literal["open", "closed", "purged", "incomplete", "damaged", "unreadable"]
-Outcome: TypeAlias = Literal["succeeded", "failed", "cancelled", "timed_out"]
-Isolation: TypeAlias = Literal["run", "colony"]
+type Access = Literal["read", "write"]
+type Status = Literal["open", "closed", "purged", "incomplete", "damaged", "unreadable"]
+type Outcome = Literal["succeeded", "failed", "cancelled", "timed_out"]
+type Isolation = Literal["run", "colony"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ Reads Python and Go sources, go.mod, go.work, pyproject.toml and requirements fi
 Exits 0 when clean, 1 on a violation, and 2 when it could not check.
 """
 
-# Other repositories copy this file: it needs Python 3.11 and nothing outside the standard library.
+# Other repositories copy this file: it needs Python 3.15 and nothing outside the standard library.
 
 import argparse
 import ast

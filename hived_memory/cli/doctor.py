@@ -2,15 +2,13 @@
 
 import shutil
 import textwrap
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from hived_memory.cli import options, output
 from hived_memory.cli.output import EXIT_REFUSED, EXIT_TRY_AGAIN, counted, text
-
-if TYPE_CHECKING:
-    from hived_memory.keeper.doctor.checks import Report
+lazy from hived_memory.keeper.doctor.checks import Report, diagnose
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red", "unchecked": "cyan"}
 _DETAIL_AT = 28
@@ -35,8 +33,6 @@ def doctor(as_json: bool, strict: bool, **given: Any) -> None:
     It writes a few records in a tenant of its own, and erases them. The exit code is 1 if there is
     a problem, and 75 if the server is down.
     """
-    from hived_memory.keeper.doctor.checks import diagnose
-
     with output.progress():
         report = diagnose(**given)
     passes = all(each.status == "ok" for each in report.findings) if strict else report.ok
@@ -48,7 +44,7 @@ def doctor(as_json: bool, strict: bool, **given: Any) -> None:
         raise click.exceptions.Exit(EXIT_TRY_AGAIN if report.try_again else EXIT_REFUSED)
 
 
-def _print(report: "Report", *, passes: bool) -> None:
+def _print(report: Report, *, passes: bool) -> None:
     numbers = {step.id: number for number, step in enumerate(report.steps, 1)}
     if report.endpoint:
         click.secho(f"{text(report.endpoint)}\n", bold=True)

@@ -10,6 +10,9 @@ from hived_memory import text_files
 from hived_memory.cli import options, output
 from hived_memory.errors import InvalidInputError
 from hived_memory.types import Access
+lazy from hived_memory.grant import read_claims
+lazy from hived_memory.keeper import manifest
+lazy from hived_memory.keeper.issuer import Issuer
 
 _TOKEN = re.compile(r"v4\.public\.[\w.-]+")
 _MAX_TOKEN_FILE_BYTES = 8 * 1024 * 1024
@@ -46,9 +49,6 @@ def grant(
     Prints the memory fields of hiveD's BootstrapResponse as JSON, with expiresAt. Flags supply
     what the manifest lacks. The key comes from a file, or from HIVED_MEMORY_SIGNING_KEY.
     """
-    from hived_memory.keeper import manifest
-    from hived_memory.keeper.issuer import Issuer
-
     flags = manifest.Flags(**{name: given.pop(name) for name in manifest.Flags._fields})
     documents = [
         document
@@ -72,8 +72,6 @@ def claims(file: str) -> None:
 
     FILE, or standard input, holds the token or what `grant` printed.
     """
-    from hived_memory.grant import read_claims
-
     if "v4.public." in file:
         raise click.UsageError("other users can see an argument; pass the token on standard input")
     content = _read(file, _MAX_TOKEN_FILE_BYTES)

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from hived_memory.errors import ConfigError
+lazy from hived_memory.tokens import SigningKey
 
 
 @click.command()
@@ -20,8 +21,6 @@ def keygen(out: Path | None) -> None:
     The secret key goes to the Keeper, or to the guard. The public key goes in
     auth.paseto.public_key_hexes of the server that is to trust it.
     """
-    from hived_memory.tokens import SigningKey
-
     key = SigningKey.generate()
     if out is None:
         click.echo(f'secret_key_hex: "{key.secret_hex}"')

@@ -3,15 +3,16 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from hived_memory.cli import options
 from hived_memory.types import Run
-
-if TYPE_CHECKING:
-    from hived_memory.grant import Grant
+lazy from hived_memory import mapping
+lazy from hived_memory.clients.endpoint import Endpoint
+lazy from hived_memory.grant import Grant
+lazy from hived_memory.integrations.mcp import grants
 
 _TOKEN = "HIVED_MEMORY_TOKEN"
 
@@ -59,9 +60,7 @@ def mcp(endpoint: str | None, token_file: Path | None, run: str | None, **of_run
         memory_server(lambda: grant).run()
 
 
-def _from_token(endpoint: str | None, file: Path | None) -> "Callable[[], Grant]":
-    from hived_memory.integrations.mcp import grants
-
+def _from_token(endpoint: str | None, file: Path | None) -> Callable[[], Grant]:
     if file:
         return grants.TokenFile(file, endpoint)
     if not (token := os.environ.get(_TOKEN, "").strip()):
@@ -72,11 +71,7 @@ def _from_token(endpoint: str | None, file: Path | None) -> "Callable[[], Grant]
     return lambda: grant
 
 
-def _in_file(endpoint: str | None, uid: str, **given: Any) -> "Grant":
-    from hived_memory import mapping
-    from hived_memory.clients.endpoint import Endpoint
-    from hived_memory.integrations.mcp import grants
-
+def _in_file(endpoint: str | None, uid: str, **given: Any) -> Grant:
     if not (endpoint and Endpoint.parse(endpoint).is_file):
         raise click.UsageError("--run needs --endpoint sqlite:///FILE; a server needs a token")
     colony, agent = given["colony"] or mapping.LOCAL_COLONY, given["agent"] or "agent"

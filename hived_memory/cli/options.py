@@ -1,11 +1,9 @@
 """The options that the Keeper's commands share."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 
@@ -18,21 +16,21 @@ SETTINGS = {
 """Keywords of `Issuer`. The key itself is never an argument, which `ps` would show."""
 
 
-def settings(command: Command) -> Command:
+def settings[Command: Callable[..., Any]](command: Command) -> Command:
     for name, (metavar, text) in reversed(SETTINGS.items()):
         flag, variable = f"--{name.replace('_', '-')}", f"HIVED_MEMORY_{name.upper()}"
         command = click.option(flag, metavar=metavar, help=f"{text}  [env: {variable}]")(command)
     return command
 
 
-def blocks(text: str) -> Callable[[Command], Command]:
+def blocks[Command: Callable[..., Any]](text: str) -> Callable[[Command], Command]:
     def split(_: click.Context, __: click.Parameter, names: str | None) -> list[str] | None:
         return None if names is None else names.replace(",", " ").split()
 
     return click.option("--blocks", metavar="BLOCK,...", callback=split, help=text)
 
 
-def shared(text: str) -> Callable[[Command], Command]:
+def shared[Command: Callable[..., Any]](text: str) -> Callable[[Command], Command]:
     return click.option(
         "--shared",
         metavar="SCOPE=read|write",

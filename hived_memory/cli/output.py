@@ -8,6 +8,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 import click
+lazy from rich.cells import cell_len
+lazy from rich.console import Console
+lazy from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+lazy from hived_memory.codec import tagging
 
 EXIT_REFUSED = 1
 EXIT_TRY_AGAIN = 75  # EX_TEMPFAIL in sysexits.h
@@ -15,8 +20,6 @@ EXIT_BROKEN_PIPE = 141  # As if killed by SIGPIPE
 
 
 def plain(data: Any) -> Any:
-    from hived_memory.codec import tagging
-
     return tagging.for_display(data)
 
 
@@ -55,8 +58,6 @@ def counted(count: int, noun: str) -> str:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Columns that are never cut or wrapped, so a uid can be copied and a line can be grepped."""
-    from rich.cells import cell_len
-
     table = [headings, *([text(str(cell)) or "-" for cell in row] for row in rows)]
     widths = [max(map(cell_len, column)) + 2 for column in zip(*table, strict=True)]
     first, *rest = (
@@ -74,9 +75,6 @@ def progress() -> Iterator[Callable[[str, int], None]]:
     if not sys.stderr.isatty():
         yield lambda what, count: None
         return
-    from rich.console import Console
-    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-
     columns = SpinnerColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
     terminal = Console(stderr=True)
     with Progress(*columns, console=terminal, transient=True, redirect_stdout=False) as spinner:

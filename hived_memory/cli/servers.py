@@ -5,14 +5,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from hived_memory.errors import ConfigError
-
-if TYPE_CHECKING:
-    from hived_memory.server.config import Grpc
+lazy from hived_memory.server.config import Config, Grpc, split_address
+lazy from hived_memory.server.guard import Guard
+lazy from hived_memory.server.guard.workers import Crew, how_many
+lazy from hived_memory.server.keyring import KEY_VARIABLE, keyring
+lazy from hived_memory.server.listeners.common import bind
+lazy from hived_memory.server.process import log_stream, serve
+lazy from hived_memory.server.stub import Stub, default_file
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -43,11 +46,6 @@ def stub(
     It trusts the config's keys and HIVED_MEMORY_SIGNING_KEY (or _FILE). Given neither, it makes a
     key, which it keeps beside the data file. SIGHUP reloads the config.
     """
-    from hived_memory.server.config import Config
-    from hived_memory.server.keyring import KEY_VARIABLE, keyring
-    from hived_memory.server.process import log_stream, serve
-    from hived_memory.server.stub import Stub, default_file
-
     if as_mindd and not config_file:
         raise click.UsageError("--as-mindd needs --config: mindD has no namespace but those in it")
     if data and in_memory:
@@ -104,11 +102,6 @@ def guard(config_file: Path, workers: int | None) -> None:
 
     SIGHUP reloads keys, policy and log level. SIGTERM lets open calls finish, then exits.
     """
-    from hived_memory.server.config import Config
-    from hived_memory.server.guard import Guard
-    from hived_memory.server.guard.workers import Crew, how_many
-    from hived_memory.server.process import log_stream, serve
-
     load = partial(Config.load, config_file)
     server = Guard(load(), log=log_stream())
     if (size := how_many(workers or server.config.server.workers)) == 1:
@@ -119,7 +112,7 @@ def guard(config_file: Path, workers: int | None) -> None:
         crew.join()
 
 
-def _own_address(grpc: "Grpc") -> str | None:
+def _own_address(grpc: Grpc) -> str | None:
     """The address that tells this stub from others: not the default one, and not "any port"."""
     if not grpc.tcp and grpc.uds:
         return str(grpc.uds.absolute())
@@ -128,8 +121,6 @@ def _own_address(grpc: "Grpc") -> str | None:
 
 
 def _is_free(address: str) -> bool:
-    from hived_memory.server.listeners.common import bind
-
     try:
         bind(address, "server.grpc.tcp").close()
     except ConfigError:
@@ -137,9 +128,7 @@ def _is_free(address: str) -> bool:
     return True
 
 
-def _moved(grpc: "Grpc", listen: str) -> "Grpc":
-    from hived_memory.server.config import split_address
-
+def _moved(grpc: Grpc, listen: str) -> Grpc:
     listen = listen.strip()
     if listen.startswith("unix:") and (path := listen.removeprefix("unix:").removeprefix("//")):
         return grpc.model_copy(update={"tcp": "", "uds": Path(path)})

@@ -13,7 +13,7 @@ from hived_memory.mapping import SIZE_STAMP
 
 _FIRST_PAGE, _LARGEST_PAGE = 16, 1000
 _SLOWEST_UPLOAD = 256 * 1024  # bytes per second; sets an upload's deadline
-_Replies = AsyncGenerator[artifact.GetResponse, None]
+_Replies = AsyncGenerator[artifact.GetResponse]
 
 
 def size_of(meta: artifact.ArtifactMeta) -> int:
@@ -29,7 +29,7 @@ class ArtifactClient(NamedTuple):
     async def put(
         self,
         id: str,
-        chunks: Callable[[], AsyncGenerator[bytes, None]],
+        chunks: Callable[[], AsyncGenerator[bytes]],
         metadata: Mapping[str, str],
         *,
         size: int,
@@ -41,7 +41,7 @@ class ArtifactClient(NamedTuple):
         )
         timeout = self.connection.timeout + size / _SLOWEST_UPLOAD
 
-        async def requests() -> AsyncGenerator[artifact.PutRequest, None]:
+        async def requests() -> AsyncGenerator[artifact.PutRequest]:
             yield artifact.PutRequest(init=init)
             async with aclosing(chunks()) as pieces:
                 async for piece in pieces:
@@ -57,7 +57,7 @@ class ArtifactClient(NamedTuple):
 
     async def get(
         self, id: str, *, offset: int = 0, length: int = 0
-    ) -> tuple[artifact.ArtifactMeta, AsyncGenerator[bytes, None]]:
+    ) -> tuple[artifact.ArtifactMeta, AsyncGenerator[bytes]]:
         """The artifact's header and its bytes. A broken download goes on from where it stopped."""
 
         async def start(at: int) -> tuple[artifact.ArtifactMeta, bytes, _Replies]:
@@ -76,7 +76,7 @@ class ArtifactClient(NamedTuple):
         header, first, stream = await self.connection.retrying(lambda: start(offset))
         end = min(offset + length, header.size) if length else header.size
 
-        async def pieces(piece: bytes, replies: _Replies) -> AsyncGenerator[bytes, None]:
+        async def pieces(piece: bytes, replies: _Replies) -> AsyncGenerator[bytes]:
             at = offset
             while True:
                 async with aclosing(replies):
@@ -108,7 +108,7 @@ class ArtifactClient(NamedTuple):
         request = artifact.DeleteRequest(namespace=self.namespace, id=id)
         return (await self.connection.call(rpcs.ARTIFACT_DELETE, request)).existed
 
-    async def list(self, prefix: str) -> AsyncGenerator[artifact.ArtifactMeta, None]:
+    async def list(self, prefix: str) -> AsyncGenerator[artifact.ArtifactMeta]:
         """The artifacts whose ids start with the prefix. mindD knows no prefix, only a cursor.
 
         On S3 each entry costs mindD a request, so a page is sized to a quarter of the deadline.

@@ -13,17 +13,14 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from typing import Any, NamedTuple, TypeVar
-
-T = TypeVar("T")
-Item = TypeVar("Item")
+from typing import Any, NamedTuple
 
 _BATCH_SECONDS = 0.004
 _SPARE_HELPERS = 2
-_END: Any = object()
-_BROKEN: Any = object()
+_END: Any = sentinel("_END")
+_BROKEN: Any = sentinel("_BROKEN")
 
-_idle: list["queue.SimpleQueue[Callable[[], object]]"] = []
+_idle: list[queue.SimpleQueue[Callable[[], object]]] = []
 """The inbox of each helper that has nothing to do."""
 os.register_at_fork(after_in_child=_idle.clear)
 
@@ -60,7 +57,7 @@ def start_thread(function: Callable[[], object], name: str) -> None:
         thread.start()
 
 
-def call(function: Callable[[], T]) -> T:
+def call[T](function: Callable[[], T]) -> T:
     """Call `function`, which goes on to its end if the caller is interrupted."""
     if not can_be_interrupted():
         return function()
@@ -69,7 +66,7 @@ def call(function: Callable[[], T]) -> T:
     return news.get().unwrap()  # type: ignore[no-any-return]
 
 
-def iterate(items: Generator[T, None, None], *, may_idle: bool) -> Generator[T, None, None]:
+def iterate[T](items: Generator[T], *, may_idle: bool) -> Generator[T]:
     """Run a generator: unless it may idle, some milliseconds of it for each change of thread."""
     turn = threading.Lock()
     has_ended = False
@@ -106,7 +103,7 @@ def iterate(items: Generator[T, None, None], *, may_idle: bool) -> Generator[T, 
             hand_over(close, lambda _: None)
 
 
-def feed(items: Iterator[Item], consume: Callable[[Iterator[Item]], T]) -> T:
+def feed[Item, T](items: Iterator[Item], consume: Callable[[Iterator[Item]], T]) -> T:
     """Call `consume` on a helper, and make its items here, one ahead of it.
 
     That overlaps making them with using them, and keeps their source's callbacks on the caller's
@@ -166,6 +163,6 @@ def _outcome_of(function: Callable[[], object]) -> _Outcome:
         return _Outcome(None, error)
 
 
-def _help(inbox: "queue.SimpleQueue[Callable[[], object]]") -> None:
+def _help(inbox: queue.SimpleQueue[Callable[[], object]]) -> None:
     while inbox.get()():
         pass

@@ -5,7 +5,10 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager, aclosing, suppress
 from copy import copy
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
+
+from google.protobuf.message import Message
+lazy import tenacity
 
 from hived_memory import errors, telemetry
 from hived_memory.clients.dial import dial
@@ -15,8 +18,6 @@ from hived_memory.clients.runtime import Runtime
 from hived_memory.clients.status import NotSentError, is_from_fence, is_past_fair_share, may_be_cap
 from hived_memory.clients.transport import Headers, Transport
 from hived_memory.rpcs import TOKEN_HEADER, Reply, Request, Rpc
-
-T = TypeVar("T")
 
 DEFAULT_TIMEOUT = 10.0
 DEFAULT_RETRY_FOR = 15.0
@@ -169,7 +170,7 @@ class Connection:
                     raise
                 request.limit //= 2
 
-    async def within_caps(self, send: Callable[[Request], Awaitable[T]], request: Request) -> T:
+    async def within_caps[R: Message, T](self, send: Callable[[R], Awaitable[T]], request: R) -> T:
         """`retrying` for a read with a size. A policy's cap is a LimitError, however it is worded.
 
         A rate limit turns away any size, so a cap shows when the least one passes time after time.
@@ -194,11 +195,11 @@ class Connection:
 
     async def stream(
         self, rpc: Rpc[Request, Reply], request_after: Callable[[Reply | None], Request]
-    ) -> AsyncGenerator[Reply, None]:
+    ) -> AsyncGenerator[Reply]:
         """A stream that outlasts deadlines, tokens and outages, by asking again for the rest."""
         last: Reply | None = None
 
-        async def start() -> tuple[AsyncGenerator[Reply, None], Reply | None]:
+        async def start() -> tuple[AsyncGenerator[Reply], Reply | None]:
             replies = self.stream_once(rpc, request_after(last))
             return replies, await anext(replies, None)
 
@@ -225,7 +226,7 @@ class Connection:
         request: Request,
         timeout: float | None = None,
         more: Headers = (),
-    ) -> AsyncGenerator[Reply, None]:
+    ) -> AsyncGenerator[Reply]:
         async with _Attempt(self, rpc) as (transport, headers):
             stream = transport.stream(rpc, request, headers + more, timeout or self.timeout)
             try:
@@ -237,20 +238,20 @@ class Connection:
                     await stream.aclose()
 
     async def upload_once(
-        self, rpc: Rpc[Request, Reply], requests: AsyncGenerator[Request, None], timeout: float
+        self, rpc: Rpc[Request, Reply], requests: AsyncGenerator[Request], timeout: float
     ) -> Reply:
         async with _Attempt(self, rpc) as (transport, headers):
             return await transport.upload(rpc, requests, headers, timeout)
 
-    async def retrying(self, attempt: Callable[[], Awaitable[T]], *, repeatable: bool = True) -> T:
+    async def retrying[T](
+        self, attempt: Callable[[], Awaitable[T]], *, repeatable: bool = True
+    ) -> T:
         """Make `attempt` until it succeeds. Unless it is repeatable, only while it never landed."""
         started = time.monotonic()
         try:
             return await attempt()
         except (errors.RetryableError, TokenReplacedError) as error:
             first_failure: list[Exception] = [error]
-
-        import tenacity  # Most processes never get here, and most calls need none of its set-up.
 
         kinds = errors.UnavailableError if repeatable else NotSentError, errors.RateLimitedError
         renewals = 0

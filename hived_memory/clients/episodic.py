@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
 from datetime import datetime
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 from urllib.parse import quote
 
 from hived_memory import rpcs
@@ -14,7 +14,7 @@ _PAGE_EVENTS = 1000
 _PAGE_BYTES = 4 * 1024 * 1024
 _MOST_FILTERS = 24
 
-_Pages: TypeAlias = AsyncGenerator[list[episodic.Event], None]
+type _Pages = AsyncGenerator[list[episodic.Event]]
 
 
 class Filter(NamedTuple):
@@ -68,7 +68,7 @@ class EpisodicClient(NamedTuple):
 
     def range(
         self, session: str, *, after: int = 0, include_deleted: bool = False
-    ) -> AsyncGenerator[episodic.Event, None]:
+    ) -> AsyncGenerator[episodic.Event]:
         """A session's events after a cursor, oldest first. No session means all that is granted."""
 
         def request(last: episodic.Event | None) -> episodic.RangeRequest:
@@ -155,7 +155,7 @@ class EpisodicClient(NamedTuple):
         cursors = [event.cursor async for event in stream]
         return cursors[1] if len(cursors) > 1 else None
 
-    async def tail(self, *, after: int, timeout: float) -> AsyncGenerator[episodic.Event, None]:
+    async def tail(self, *, after: int, timeout: float) -> AsyncGenerator[episodic.Event]:
         """Every session's events after a cursor, old and then live, until the call breaks."""
         request = episodic.TailRequest(
             namespace=self.namespace, after_cursor=after, include_historical=True

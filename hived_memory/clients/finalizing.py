@@ -7,23 +7,20 @@ there would wait for those threads for good, or cut a socket that the parent sti
 import atexit
 import os
 import weakref
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
+lazy import ctypes
 
 _things: set[weakref.ref[Any]] = set()
 """Not a WeakSet, which cannot be listed while another thread adds to it."""
 
 
-def needs_threads(thing: T) -> T:
+def needs_threads[T](thing: T) -> T:
     """`thing`, which is never finalized after a fork or at exit."""
     _things.add(weakref.ref(thing, _things.discard))
     return thing
 
 
 def never_finalize(thing: object) -> None:
-    import ctypes
-
     # Any ordinary reference would be dropped when the interpreter shuts down.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
 

@@ -9,10 +9,11 @@ from contextlib import closing, suppress
 from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 from urllib.parse import quote
 
 import grpc
+lazy from grpc.experimental import gevent
 
 from hived_memory.clients import aside
 from hived_memory.clients.endpoint import TLS, Endpoint
@@ -22,7 +23,7 @@ from hived_memory.clients.transport import Headers
 from hived_memory.errors import HivedMemoryError, UnavailableError, UsageError
 from hived_memory.rpcs import EPISODIC_TAIL, Reply, Request, Rpc
 
-_Option: TypeAlias = tuple[str, int | str]
+type _Option = tuple[str, int | str]
 
 
 def window(size: int) -> tuple[_Option, ...]:
@@ -64,8 +65,6 @@ def _prepare_once() -> int:
     )
     monkey = sys.modules.get("gevent.monkey")
     if monkey and monkey.is_module_patched("threading"):  # Or one call would block every greenlet.
-        from grpc.experimental import gevent
-
         gevent.init_gevent()
     return os.getpid()
 
@@ -137,8 +136,8 @@ class BlockingGrpc(_Channel):
 
     async def stream(
         self, rpc: Rpc[Request, Reply], request: Request, headers: Headers, timeout: float
-    ) -> AsyncGenerator[Reply, None]:
-        def receive() -> Generator[Reply, None, None]:
+    ) -> AsyncGenerator[Reply]:
+        def receive() -> Generator[Reply]:
             try:
                 call = self._method(rpc)(request, timeout, headers)
                 try:
@@ -155,7 +154,7 @@ class BlockingGrpc(_Channel):
     async def upload(
         self,
         rpc: Rpc[Request, Reply],
-        requests: AsyncGenerator[Request, None],
+        requests: AsyncGenerator[Request],
         headers: Headers,
         timeout: float,
     ) -> Reply:
@@ -192,7 +191,7 @@ class AsyncGrpc(_Channel):
 
     async def stream(
         self, rpc: Rpc[Request, Reply], request: Request, headers: Headers, timeout: float
-    ) -> AsyncGenerator[Reply, None]:
+    ) -> AsyncGenerator[Reply]:
         try:
             call = self._method(rpc)(request, timeout=timeout, metadata=headers)
             try:
@@ -207,7 +206,7 @@ class AsyncGrpc(_Channel):
     async def upload(
         self,
         rpc: Rpc[Request, Reply],
-        requests: AsyncGenerator[Request, None],
+        requests: AsyncGenerator[Request],
         headers: Headers,
         timeout: float,
     ) -> Reply:

@@ -23,7 +23,7 @@ from hived_memory.clients.status import NotSentError, translate
 from hived_memory.clients.transport import Headers
 from hived_memory.rpcs import EPISODIC_TAIL, Reply, Request, Rpc
 
-_Body = bytes | AsyncGenerator[bytes, None]
+_Body = bytes | AsyncGenerator[bytes]
 _CHUNKED = "transfer-encoding", "chunked"
 _STATUS_NAMES = {code.value[0]: code.name for code in grpc.StatusCode}
 
@@ -70,7 +70,7 @@ class _Gateway(ABC):
     @abstractmethod
     def _post(
         self, rpc: Rpc[Any, Any], body: _Body, headers: Headers, timeout: float
-    ) -> AsyncGenerator[tuple[int, bytes], None]:
+    ) -> AsyncGenerator[tuple[int, bytes]]:
         """The HTTP status with each piece of the reply's body, and once more at its end."""
 
     def _request(
@@ -94,7 +94,7 @@ class _Gateway(ABC):
     async def upload(
         self,
         rpc: Rpc[Request, Reply],
-        requests: AsyncGenerator[Request, None],
+        requests: AsyncGenerator[Request],
         headers: Headers,
         timeout: float,
     ) -> Reply:
@@ -103,7 +103,7 @@ class _Gateway(ABC):
 
     async def stream(
         self, rpc: Rpc[Request, Reply], request: Request, headers: Headers, timeout: float
-    ) -> AsyncGenerator[Reply, None]:
+    ) -> AsyncGenerator[Reply]:
         body, pending = protojson.encode(request), bytearray()
         async with aclosing(self._exchange(rpc, body, headers, timeout)) as pieces:
             async for piece in pieces:
@@ -138,7 +138,7 @@ class _Gateway(ABC):
 
     async def _exchange(
         self, rpc: Rpc[Any, Any], body: _Body, headers: Headers, timeout: float
-    ) -> AsyncGenerator[bytes, None]:
+    ) -> AsyncGenerator[bytes]:
         """The body of a 200, piece by piece. Anything else is raised."""
         deadline = time.monotonic() + timeout
         refusal = b""
@@ -189,8 +189,8 @@ class BlockingHttp(_Gateway):
 
     async def _post(
         self, rpc: Rpc[Any, Any], body: _Body, headers: Headers, timeout: float
-    ) -> AsyncGenerator[tuple[int, bytes], None]:
-        def exchange(content: bytes | Iterator[bytes]) -> Generator[tuple[int, bytes], None, None]:
+    ) -> AsyncGenerator[tuple[int, bytes]]:
+        def exchange(content: bytes | Iterator[bytes]) -> Generator[tuple[int, bytes]]:
             request = self._request(rpc, content, headers, timeout)
             response = self._pool.handle_request(request)
             try:
@@ -225,7 +225,7 @@ class AsyncHttp(_Gateway):
 
     async def _post(
         self, rpc: Rpc[Any, Any], body: _Body, headers: Headers, timeout: float
-    ) -> AsyncGenerator[tuple[int, bytes], None]:
+    ) -> AsyncGenerator[tuple[int, bytes]]:
         response = await self._pool.handle_async_request(self._request(rpc, body, headers, timeout))
         async with aclosing(response):
             async for piece in response.aiter_stream():

@@ -82,9 +82,7 @@ class KVClient(NamedTuple):
         )
         return await self.connection.collect(rpcs.KV_SCAN, request)
 
-    def walk(
-        self, prefix: str, *, values: bool, after: str = ""
-    ) -> AsyncGenerator[kv.KVItem, None]:
+    def walk(self, prefix: str, *, values: bool, after: str = "") -> AsyncGenerator[kv.KVItem]:
         """Everything under the prefix, however long that takes."""
 
         def request(last: kv.KVItem | None) -> kv.ScanRequest:

@@ -9,14 +9,12 @@ import struct
 from collections.abc import Callable
 from datetime import datetime
 from functools import cache, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 from msgspec import MsgspecError, ValidationError, convert, json
-
-M = TypeVar("M", bound=Message)
 
 _TIMESTAMP = re.compile(r"(.{10}T.{8})(?:\.([0-9]{1,9}))?(Z|[+-].{5})")
 _TO_STANDARD_BASE64 = str.maketrans("-_", "+/", "\r\n")
@@ -38,10 +36,10 @@ def encode(message: Message) -> bytes:
     return json.encode(_fields(message))  # It writes bytes as base64.
 
 
-def decode(text: Any, kind: type[M], *, ignore_unknown: bool = False) -> M:
+def decode[M: Message](text: Any, kind: type[M], *, ignore_unknown: bool = False) -> M:
     try:
         fields = json.decode(text, type=dict)
-    except (MsgspecError, UnicodeError, RecursionError):
+    except MsgspecError, UnicodeError, RecursionError:
         raise ParseError("syntax error: the body is not a JSON object") from None
     try:
         return kind(**_arguments(kind.DESCRIPTOR, ignore_unknown, fields))
@@ -66,7 +64,7 @@ def _arguments(descriptor: Any, ignore_unknown: bool, fields: object) -> dict[st
                 raise ParseError(f"{name} would replace a field that is already set")
             try:
                 arguments[field.name] = _form(field, ignore_unknown).read(value)
-            except (ValidationError, ValueError, OverflowError):
+            except ValidationError, ValueError, OverflowError:
                 raise ParseError(f"invalid value for {name}") from None
     return arguments
 

@@ -17,21 +17,20 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Hashable
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol
+lazy import asyncio
 
 from hived_memory.clients.aside import hand_over, start_thread
 from hived_memory.errors import UsageError
 
-T = TypeVar("T")
+type Job[T] = Callable[[], Coroutine[Any, Any, T]]
+type Calling[T] = Callable[[Callable[[], Any]], Coroutine[Any, Any, T]]
 
-Job: TypeAlias = Callable[[], Coroutine[Any, Any, T]]
-Calling: TypeAlias = Callable[[Callable[[], Any]], Coroutine[Any, Any, T]]
-
-_END: Any = object()
+_END: Any = sentinel("_END")
 _LONGEST_UNCHECKED_WAIT = 0.5
 
 
-def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_blocking[T](coroutine: Coroutine[Any, Any, T]) -> T:
     # A running loop adopts each async generator that starts on its thread, and closes it when the
     # loop ends. Ours belong to no loop.
     hooks = sys.get_asyncgen_hooks()
@@ -48,7 +47,7 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     raise UsageError("a blocking handle cannot await anything; use AsyncRunMemory")
 
 
-def iterate_blocking(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
+def iterate_blocking[T](items: AsyncGenerator[T]) -> Generator[T]:
     async def advance() -> T:
         return await anext(items, _END)
 
@@ -72,7 +71,7 @@ class Signal(Protocol):
 
 
 class Mutex(Protocol):
-    async def holding(self, job: Job[T]) -> T:
+    async def holding[T](self, job: Job[T]) -> T:
         """Run `job` while no other job of this mutex runs."""
 
 
@@ -101,7 +100,7 @@ class Runtime(ABC):
                 "'spawn' method, and open a new handle in each"
             )
 
-    async def finish(self, job: Job[T], lane: Hashable = None) -> T:
+    async def finish[T](self, job: Job[T], lane: Hashable = None) -> T:
         """Run `job` to its end: in the background, if the caller is cancelled or interrupted.
 
         An interrupt unwinds the job, which is then called again, so it must be able to go on from
@@ -121,7 +120,7 @@ class Runtime(ABC):
         """Give the jobs that lost their callers this long to end."""
         await self._settled.until(lambda: not self._abandoned, timeout)
 
-    def _in_turn(self, job: Job[T], lane: Hashable) -> Job[T]:
+    def _in_turn[T](self, job: Job[T], lane: Hashable) -> Job[T]:
         earlier = [each for each, its in self._abandoned.copy().items() if its == lane]
         if lane is None or not earlier:
             return job
@@ -152,7 +151,7 @@ class Runtime(ABC):
         self._settled.notify()
 
     @abstractmethod
-    async def _finish(self, job: Job[T], lane: Hashable) -> T: ...
+    async def _finish[T](self, job: Job[T], lane: Hashable) -> T: ...
 
     @abstractmethod
     def caller(self) -> object:
@@ -162,7 +161,7 @@ class Runtime(ABC):
     async def sleep(self, seconds: float) -> None: ...
 
     @abstractmethod
-    async def offload(self, function: Callable[[], T]) -> T:
+    async def offload[T](self, function: Callable[[], T]) -> T:
         """Run something that blocks, such as reading a file."""
 
     @abstractmethod
@@ -176,23 +175,23 @@ class Runtime(ABC):
     def signal(self) -> Signal: ...
 
     @abstractmethod
-    def block_on(self, job: Job[T]) -> T:
+    def block_on[T](self, job: Job[T]) -> T:
         """Run one of this handle's coroutines for a caller that blocks."""
 
     @abstractmethod
-    async def wait_for(self, job: Job[T]) -> T:
+    async def wait_for[T](self, job: Job[T]) -> T:
         """Run one of this handle's coroutines to its end, for a caller on an event loop."""
 
     @abstractmethod
-    async def wait_with(self, job: Calling[T], body: Callable[[], Awaitable[Any]]) -> T:
+    async def wait_with[T](self, job: Calling[T], body: Callable[[], Awaitable[Any]]) -> T:
         """The same for a job that may call one function: that is `body`, in the caller's task."""
 
 
 class Threads(Runtime):
-    async def _finish(self, job: Job[T], lane: Hashable) -> T:
+    async def _finish[T](self, job: Job[T], lane: Hashable) -> T:
         try:
             return await job()
-        except (Exception, GeneratorExit):
+        except Exception, GeneratorExit:
             raise
         except BaseException:
             self._go_on(job, lane)
@@ -204,7 +203,7 @@ class Threads(Runtime):
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)  # noqa: ASYNC251
 
-    async def offload(self, function: Callable[[], T]) -> T:
+    async def offload[T](self, function: Callable[[], T]) -> T:
         return function()
 
     def spawn(self, job: Job[None], name: str) -> None:
@@ -216,13 +215,13 @@ class Threads(Runtime):
     def signal(self) -> Signal:
         return _ThreadSignal()
 
-    def block_on(self, job: Job[T]) -> T:
+    def block_on[T](self, job: Job[T]) -> T:
         return run_blocking(job())
 
-    async def wait_for(self, job: Job[T]) -> T:
+    async def wait_for[T](self, job: Job[T]) -> T:
         return await self._end_of(on_own_thread(lambda: self.block_on(job)))
 
-    async def wait_with(self, job: Calling[T], body: Callable[[], Awaitable[Any]]) -> T:
+    async def wait_with[T](self, job: Calling[T], body: Callable[[], Awaitable[Any]]) -> T:
         is_needed: Future[bool] = _uncancellable()
         result = Future[Any]()
 
@@ -245,7 +244,7 @@ class Threads(Runtime):
             raise
         return await self._end_of(outcome)
 
-    async def _end_of(self, outcome: Future[T]) -> T:
+    async def _end_of[T](self, outcome: Future[T]) -> T:
         try:
             return await _on_loop(outcome)
         finally:
@@ -258,9 +257,7 @@ class _NoResult(Exception):
     """Ends a job on its thread, when the body has raised or was cancelled."""
 
 
-def _on_loop(future: Future[T]) -> Awaitable[T]:
-    import asyncio  # Only a caller on a loop gets here, and the others are spared the import.
-
+def _on_loop[T](future: Future[T]) -> Awaitable[T]:
     return asyncio.wrap_future(future)
 
 
@@ -270,7 +267,7 @@ def _uncancellable() -> Future[Any]:
     return future
 
 
-def on_own_thread(function: Callable[[], T]) -> Future[T]:
+def on_own_thread[T](function: Callable[[], T]) -> Future[T]:
     """Not on a pool's, which tools may all be holding, and which the process waits for at exit."""
     outcome = _uncancellable()
 
@@ -289,7 +286,7 @@ class _ThreadMutex:
         self._lock = threading.RLock()
         self._is_held = False
 
-    async def holding(self, job: Job[T]) -> T:
+    async def holding[T](self, job: Job[T]) -> T:
         with self._lock:
             if self._is_held:
                 raise reentered()

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from hived_memory.clients.runtime import (
     Calling,
@@ -16,8 +16,6 @@ from hived_memory.clients.runtime import (
     run_blocking,
 )
 from hived_memory.errors import UsageError
-
-T = TypeVar("T")
 
 _holds = contextvars.ContextVar[tuple[object, ...]]("hived_memory_holds", default=())
 """The turns at a mutex that this task, or one that it works for, is taking."""
@@ -41,7 +39,7 @@ class Tasks(Runtime):
                 "open a new AsyncRunMemory inside each asyncio.run()"
             )
 
-    async def _finish(self, job: Job[T], lane: Hashable) -> T:
+    async def _finish[T](self, job: Job[T], lane: Hashable) -> T:
         async def report() -> None:
             try:
                 result = await job()
@@ -70,7 +68,7 @@ class Tasks(Runtime):
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
-    async def offload(self, function: Callable[[], T]) -> T:
+    async def offload[T](self, function: Callable[[], T]) -> T:
         async def call() -> T:
             return function()
 
@@ -89,7 +87,7 @@ class Tasks(Runtime):
     def signal(self) -> Signal:
         return _TaskSignal()
 
-    def block_on(self, job: Job[T]) -> T:
+    def block_on[T](self, job: Job[T]) -> T:
         """Async frameworks run blocking code on threads, from which it can reach the loop."""
         loop = self._loop or self._made_on
         if not loop or not loop.is_running() or loop is _running_loop():
@@ -99,15 +97,15 @@ class Tasks(Runtime):
             )
         return asyncio.run_coroutine_threadsafe(job(), loop).result()
 
-    async def wait_for(self, job: Job[T]) -> T:
+    async def wait_for[T](self, job: Job[T]) -> T:
         self.check()
         return await self.finish(job)
 
-    async def wait_with(self, job: Calling[T], body: Callable[[], Awaitable[Any]]) -> T:
+    async def wait_with[T](self, job: Calling[T], body: Callable[[], Awaitable[Any]]) -> T:
         return await job(body)
 
 
-class _Waiter(asyncio.Future[T]):
+class _Waiter[T](asyncio.Future[T]):
     """Unlike `asyncio.shield`, it tells of a cancel before any other task can start a write.
 
     It also wakes its caller one turn of the loop sooner.
@@ -126,7 +124,7 @@ class _TaskMutex:
         self._lock = asyncio.Lock()
         self._turn: object = None
 
-    async def holding(self, job: Job[T]) -> T:
+    async def holding[T](self, job: Job[T]) -> T:
         if self._turn in _holds.get():
             raise reentered()
         async with self._lock:

@@ -1,11 +1,11 @@
 """What a transport does: one attempt at one RPC, with a deadline, raising only our errors."""
 
 from collections.abc import AsyncGenerator
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 from hived_memory.rpcs import Reply, Request, Rpc
 
-Headers: TypeAlias = tuple[tuple[str, str], ...]
+type Headers = tuple[tuple[str, str], ...]
 
 
 class Transport(Protocol):
@@ -15,13 +15,13 @@ class Transport(Protocol):
 
     def stream(
         self, rpc: Rpc[Request, Reply], request: Request, headers: Headers, timeout: float
-    ) -> AsyncGenerator[Reply, None]:
+    ) -> AsyncGenerator[Reply]:
         """Closing the generator cancels the call."""
 
     async def upload(
         self,
         rpc: Rpc[Request, Reply],
-        requests: AsyncGenerator[Request, None],
+        requests: AsyncGenerator[Request],
         headers: Headers,
         timeout: float,
     ) -> Reply:

@@ -1,14 +1,14 @@
 """Which classes an annotation declares."""
 
-import inspect
 import re
 import sys
+from annotationlib import Format, get_annotations
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import partial, reduce
-from types import FunctionType, MethodType
+from types import FunctionType, LazyImportType, MethodType
 from typing import Annotated, Any, ClassVar, ForwardRef, Literal, NamedTuple, get_args, get_origin
 
 from hived_memory.codec.models import is_pydantic
@@ -33,7 +33,7 @@ def result_of(function: Any) -> tuple[Any, FunctionType | None]:
     """A callable's return annotation, and the function that has it."""
     for _ in range(32):  # A mock's wrappers never end.
         if type(function) is FunctionType and not hasattr(function, "__wrapped__"):
-            return _annotations(function).get("return"), function
+            return of(function).get("return"), function
         if isinstance(function, type):
             return function, None
         if isinstance(function, MethodType):
@@ -85,7 +85,7 @@ def _named_in(text: str | ForwardRef, names: Mapping[str, Any]) -> Iterator[Decl
     for dotted in re.findall(r"[\w.]+", text):
         first, *rest = dotted.split(".")
         with suppress(KeyError, AttributeError, ImportError):
-            found = reduce(getattr, rest, names[first])
+            found = reduce(getattr, rest, resolved(names[first]))
             if not isinstance(found, str) or isinstance(found, Enum):
                 yield Declaration(type(found) if isinstance(found, Enum) else found, names)
 
@@ -114,7 +114,7 @@ def _brought_by(kind: Any) -> Iterator[Declaration]:
     for base in kind.__mro__:
         if base is kind or _package_of(base) not in _FOUNDATIONS:
             names = ChainMap({base.__name__: base}, _module_names(base), dict(vars(base)))
-            yield from (Declaration(each, names) for each in _annotations(base).values())
+            yield from (Declaration(each, names) for each in of(base).values())
             for generic in vars(base).get("__orig_bases__", ()):
                 yield Declaration(get_args(generic), names)
     if is_pydantic(kind):
@@ -141,9 +141,16 @@ def _module_names(owner: Any) -> dict[str, Any]:
     return getattr(sys.modules.get(getattr(owner, "__module__", "")), "__dict__", {})
 
 
-def _annotations(owner: Any) -> dict[str, Any]:
-    if sys.version_info >= (3, 14):
-        import annotationlib
+def of(owner: Any) -> dict[str, Any]:
+    """A class's or a function's annotations, even if some name in them is not defined."""
+    try:
+        return get_annotations(owner)
+    except Exception:  # Then each is a pair: as much as can be evaluated, and its text.
+        partly = get_annotations(owner, format=Format.FORWARDREF)
+        texts = get_annotations(owner, format=Format.STRING)
+        return {name: (partly[name], text) for name, text in texts.items()}
 
-        return annotationlib.get_annotations(owner, format=annotationlib.Format.FORWARDREF)
-    return owner.__annotations__ if type(owner) is FunctionType else inspect.get_annotations(owner)
+
+def resolved(name: Any) -> Any:
+    """A module's namespace holds a stand-in for each lazy import that has not been used yet."""
+    return name.resolve() if type(name) is LazyImportType else name

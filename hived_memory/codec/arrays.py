@@ -4,10 +4,13 @@ import sys
 from array import array
 from typing import Any
 
+lazy import numpy
+lazy from numpy.lib.format import descr_to_dtype, dtype_to_descr
+
 from hived_memory.codec.limits import MAX_BYTES, TOO_LARGE, Refusal
 
 
-def split_array(items: "array[Any]") -> list[Any]:
+def split_array(items: array[Any]) -> list[Any]:
     return [items.typecode, items.tolist()]
 
 
@@ -15,7 +18,7 @@ def split_view(view: memoryview) -> list[Any]:
     try:
         parts: list[Any] = [view.tobytes(), view.format, list(view.shape or ()), view.readonly]
         join_view(*parts)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise Refusal("is a memoryview that cannot be rebuilt; store its bytes") from None
     return parts
 
@@ -27,8 +30,6 @@ def join_view(data: bytes, format: Any, shape: list[int], is_readonly: bool) -> 
 
 def split_numpy(value: Any) -> list[Any]:
     """[dtype as in an .npy file, shape, bytes in C order], of an array or a scalar."""
-    from numpy.lib.format import dtype_to_descr
-
     if value.dtype.hasobject:
         raise Refusal("is a numpy array of objects or of unsized text; convert it with tolist()")
     if value.nbytes > MAX_BYTES:
@@ -38,9 +39,6 @@ def split_numpy(value: Any) -> list[Any]:
 
 
 def join_numpy(description: str | list[Any], shape: list[int], data: bytes) -> Any:
-    import numpy
-    from numpy.lib.format import descr_to_dtype
-
     dtype = descr_to_dtype(_checked(description))
     if dtype.hasobject:  # Its bytes would be taken for pointers.
         raise ValueError("an array of objects")

@@ -46,11 +46,11 @@ class Classes:
             if rival is not kind:
                 raise InvalidInputError(f"types= {_shared([rival, kind])}")
 
-    def including(self, annotation: Any) -> "Classes":
+    def including(self, annotation: Any) -> Classes:
         """These, and those that `annotation` declares."""
         return self._with(Declaration(annotation), annotation)
 
-    def including_result_of(self, function: Callable[..., Any]) -> "Classes":
+    def including_result_of(self, function: Callable[..., Any]) -> Classes:
         """These, and those that the function's return annotation declares."""
         annotation, owner = annotations.result_of(function)
         if owner is None or annotation is None or isinstance(annotation, type):
@@ -92,7 +92,7 @@ class Classes:
             raise Refusal(f"is ambiguous: it {_shared([found, layout.kind])}")
         self._layouts[layout.name] = layout
 
-    def _with(self, declaration: Declaration, key: Any) -> "Classes":
+    def _with(self, declaration: Declaration, key: Any) -> Classes:
         if declaration.annotation is None:
             return self
         try:
@@ -105,7 +105,7 @@ class Classes:
             self._wider.clear()
         return self._wider.setdefault(key, (self._widened(declaration), declaration))[0]
 
-    def _widened(self, new: Declaration) -> "Classes":
+    def _widened(self, new: Declaration) -> Classes:
         if any(
             old.annotation == new.annotation and old.names is new.names
             for old in self._declarations

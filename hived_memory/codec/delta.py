@@ -6,9 +6,9 @@ does its comparing and searching in C. How well it matches decides the size, nev
 
 from bisect import bisect_right
 from itertools import accumulate
-from typing import Literal, TypeAlias
+from typing import Literal
 
-Splice: TypeAlias = tuple[int, int, bytes]
+type Splice = tuple[int, int, bytes]
 """At this offset of the old bytes, remove this many and insert these. Offsets ascend."""
 
 _SMALLEST_WORTH_COMPARING = 256

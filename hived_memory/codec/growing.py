@@ -26,7 +26,7 @@ class Growing(NamedTuple):
     def of(cls, encoded: bytes) -> Self:
         return cls([encoded], 1, len(encoded), xxh3_64(encoded), None)
 
-    def plus(self, item: bytes) -> "Growing":
+    def plus(self, item: bytes) -> Growing:
         pieces = self.pieces if len(self.pieces) == self.length else self.pieces[: self.length]
         pieces.append(item := _framed(item))
         hasher = self.hasher.copy()

@@ -6,12 +6,12 @@ Rebuilding one runs no constructor and no validator. What a class needs is worke
 import dataclasses
 from collections.abc import Callable, Collection
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 from zlib import crc32
 
 from hived_memory.errors import InvalidInputError
 
-Values: TypeAlias = dict[str, Any]
+type Values = dict[str, Any]
 
 GONE = "is stored, but the class no longer has it; put it back, or read the data without a type"
 

@@ -219,7 +219,7 @@ def handler_of(kind: type) -> table.Row | Layout:
         )
     try:
         handler = table.row_of(kind) or _layout(kind)
-    except (TypeError, NameError):
+    except TypeError, NameError:
         handler = None
     if handler is None:
         raise Refusal(

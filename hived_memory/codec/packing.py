@@ -24,7 +24,7 @@ from hived_memory.codec.objects import handler_of
 
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _PLAIN = _SCALARS | {list, dict}
-_UNNOTICED = frozenset({bytearray, memoryview, ExtType, Timestamp})
+_UNNOTICED = frozenset({frozendict, bytearray, memoryview, ExtType, Timestamp})
 """What the packer takes for something else without asking, even when strict."""
 
 _USUAL_PASSES = 12  # After more, a value may hold itself, and is checked for that.
@@ -205,7 +205,7 @@ def _pass(values: list[Any], *, is_plain: bool) -> tuple[list[bytes], list[Any]]
         packers = _Packers()
     try:
         packed = list(map(packers.plain.pack, values)) if is_plain else None
-    except (TypeError, OverflowError):  # A key or an integer needs an extension after all.
+    except TypeError, OverflowError:  # A key or an integer needs an extension after all.
         packed = None
     if packed is None:
         # No built-in can both note a value and return a hole, so two packers run in one call.

@@ -27,7 +27,7 @@ def decode(encoding: Encoding, data: bytes) -> Any:
     """Other mindD clients may store anything, so what cannot be read comes back as bytes."""
     try:
         return _decode(encoding, data, None, "a payload")
-    except (DataLossError, InvalidInputError):
+    except DataLossError, InvalidInputError:
         return data
 
 
@@ -55,7 +55,7 @@ def _decode(encoding: Encoding, data: bytes, classes: Classes | None, what: str)
         return tagging.decode(data, classes, what)
     try:
         return data if encoding == Encoding.BYTES else _from_json(data)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    except msgspec.DecodeError, UnicodeDecodeError, RecursionError:
         raise DataLossError(f"{what} is stored as JSON, but is not JSON") from None
 
 

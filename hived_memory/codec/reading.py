@@ -41,7 +41,7 @@ def read(attempt: Callable[[Joins], Any], classes: Classes | None, what: str) ->
     try:
         try:
             return attempt(joins)
-        except (TypeError, msgspec.DecodeError):  # A dict as a member of a set, or as a key.
+        except TypeError, msgspec.DecodeError:  # A dict as a member of a set, or as a key.
             if classes is not None:
                 raise
         joins.clear()

@@ -14,20 +14,24 @@ _USUAL_ITEMS = 2**24
 
 
 def kinds_in(level: list[Any], check: Callable[[], None]) -> tuple[set[type], int]:
-    """The types at any depth, and how many levels there are. `check` is as for `levels`."""
+    """The types of all values and keys, and how many levels they take. See `levels` for `check`."""
     found: set[type] = set()
     depth = 0
     while level and len(level) <= _NARROW and depth < _USUAL_DEPTH:
         below: list[Any] = []
         for value in level:
             found.add(kind := type(value))
-            if (kind is dict or kind is list) and len(below) <= _WIDE:
-                below += value.values() if kind is dict else value
+            if kind is dict and len(below) <= _WIDE:
+                found.update(map(type, value))
+                below += value.values()
+            elif kind is list and len(below) <= _WIDE:
+                below += value
         if len(below) > _WIDE:
             break
         level, depth = below, depth + 1
-    for _, kinds, _ in levels(level, check) if level else ():
-        found, depth = found | kinds, depth + 1
+    for _, kinds, dicts in levels(level, check) if level else ():
+        found.update(kinds, map(type, set().union(*dicts)))
+        depth += 1
     return found, depth
 
 

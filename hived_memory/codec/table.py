@@ -30,6 +30,9 @@ from types import MappingProxyType, SimpleNamespace
 from typing import Any
 from uuid import UUID
 
+lazy import pydantic_core
+lazy from pydantic import networks
+
 from hived_memory.codec import arrays, times
 from hived_memory.codec.limits import Refusal
 
@@ -61,7 +64,11 @@ class Row:
         shape = self.shape
         if type(form) is shape:
             return self.join(form)
-        if type(shape) is tuple and type(form) is list and all(map(isinstance, form, shape)):
+        if (
+            type(shape) is tuple
+            and type(form) is list
+            and all(map(isinstance, form, shape, strict=False))
+        ):
             return self.join(*form)
         raise ValueError(f"not the form of {self.tag}")
 
@@ -108,7 +115,7 @@ def _split_url(url: Any) -> list[str]:
     form = [type(url).__name__, str(url)]
     try:
         twin = _join_url(*form)
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         twin = None
     if type(twin) is not type(url) or twin != url:
         raise Refusal(f"is a {form[0]} that would not come back as it is; store its str()")
@@ -116,9 +123,6 @@ def _split_url(url: Any) -> list[str]:
 
 
 def _join_url(name: str, text: str) -> Any:
-    import pydantic_core
-    from pydantic import networks
-
     kind = vars(pydantic_core if name in ("Url", "MultiHostUrl") else networks)[name]
     if not _is_url(kind):
         raise ValueError("not a URL's class")
@@ -218,6 +222,7 @@ ROWS = (
     Row(45, "$keys", type({}.keys()), list, list, lambda it: dict.fromkeys(it).keys()),
     Row(46, "$values", type({}.values()), list, list, lambda it: dict(enumerate(it)).values()),
     Row(47, "$items", type({}.items()), dict, dict, dict.items),
+    Row(48, "$frozendict", frozendict, dict, dict),
 )
 # fmt: on
 

@@ -1,15 +1,13 @@
 """Times and zones as plain data. A foreign zone becomes the equal standard one."""
 
 from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
-from typing import Any, TypeVar
+from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from hived_memory.codec.limits import Refusal
 
-Moment = TypeVar("Moment", datetime, time)
 
-
-def split_moment(moment: Moment) -> list[Any]:
+def split_moment[Moment: (datetime, time)](moment: Moment) -> list[Any]:
     """[ISO 8601 text, IANA zone or None, fold], and the name of a fixed offset that has one."""
     zone: tzinfo | None = moment.tzinfo
     if zone is None or zone is UTC:
@@ -21,7 +19,7 @@ def split_moment(moment: Moment) -> list[Any]:
     return [moment.isoformat(), None, moment.fold, *_given_name(zone)]
 
 
-def join_moment(
+def join_moment[Moment: (datetime, time)](
     kind: type[Moment], text: str, key: str | None, fold: int, name: str | None = None
 ) -> Moment:
     moment = kind.fromisoformat(text)
@@ -56,11 +54,11 @@ def _key(zone: tzinfo) -> str | None:
     key = getattr(zone, "key", None) or getattr(zone, "zone", None)  # The second is pytz's.
     try:
         return ZoneInfo(key).key if isinstance(key, str) else None
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+    except ZoneInfoNotFoundError, ValueError, OSError:
         return None
 
 
-def _is_same_in(key: str, moment: Moment) -> bool:
+def _is_same_in[Moment: (datetime, time)](key: str, moment: Moment) -> bool:
     """Not so in a repeated hour, where Python holds no two zones' times to be equal."""
     twins = (moment.replace(tzinfo=ZoneInfo(key), fold=fold) for fold in (0, 1))
     return all(twin.utcoffset() == moment.utcoffset() for twin in twins)

@@ -86,7 +86,7 @@ class Appender:
         if self.tenure:
             await self.tenure.settle()
 
-    def earlier(self, step: int) -> AsyncGenerator[bytes, None]:
+    def earlier(self, step: int) -> AsyncGenerator[bytes]:
         """The list that ended at `step`, and each before it. No write may be on its way."""
         found = self.tenure.found if self.tenure else self.found
         assert found

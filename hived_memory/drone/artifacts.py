@@ -151,7 +151,7 @@ class AsyncArtifacts:
 
     async def _download(
         self, name: str, offset: int, length: int | None, progress: Progress | None
-    ) -> AsyncGenerator[bytes, None]:
+    ) -> AsyncGenerator[bytes]:
         with self._about(name):
             if not all(
                 type(value) is int and 0 <= value < 2**62 for value in (offset, length or 0)

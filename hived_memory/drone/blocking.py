@@ -2,24 +2,19 @@
 
 import functools
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 from hived_memory.clients.runtime import iterate_blocking, run_blocking
 
-Core = TypeVar("Core")
-Wrapped = TypeVar("Wrapped", covariant=True)
-P = ParamSpec("P")
-T = TypeVar("T")
 
-
-class Blocking(Generic[Wrapped]):
+class Blocking[Wrapped]:
     """Wraps an async object whose runtime is `Threads`, and whose coroutines so never suspend."""
 
     def __init__(self, core: Wrapped) -> None:
         self._core = core
 
 
-def blocking(
+def blocking[Core, **P, T](
     method: Callable[Concatenate[Core, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate[Blocking[Core], P], T]:
     @functools.wraps(method)
@@ -29,13 +24,11 @@ def blocking(
     return call
 
 
-def blocking_iterator(
-    method: Callable[Concatenate[Core, P], AsyncGenerator[T, None]],
-) -> Callable[Concatenate[Blocking[Core], P], Generator[T, None, None]]:
+def blocking_iterator[Core, **P, T](
+    method: Callable[Concatenate[Core, P], AsyncGenerator[T]],
+) -> Callable[Concatenate[Blocking[Core], P], Generator[T]]:
     @functools.wraps(method)
-    def call(
-        self: Blocking[Core], /, *args: P.args, **kwargs: P.kwargs
-    ) -> Generator[T, None, None]:
+    def call(self: Blocking[Core], /, *args: P.args, **kwargs: P.kwargs) -> Generator[T]:
         return iterate_blocking(method(self._core, *args, **kwargs))
 
     return call

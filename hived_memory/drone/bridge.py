@@ -1,6 +1,6 @@
 """For integrations, which take either kind of handle and serve either kind of caller."""
 
-from typing import Generic, NamedTuple, TypeVar, overload
+from typing import Any, NamedTuple, overload
 
 from hived_memory.clients.runtime import Runtime
 from hived_memory.drone.memory import AsyncRunMemory, RunMemory
@@ -8,10 +8,8 @@ from hived_memory.drone.opened import OpenJournal
 from hived_memory.drone.scopes import AsyncSharedMemory, SharedMemory
 from hived_memory.errors import InvalidInputError
 
-Core = TypeVar("Core", covariant=True)
 
-
-class Bridge(NamedTuple, Generic[Core]):
+class Bridge[Core](NamedTuple):
     core: Core
     """Its coroutines run only through the runtime's `block_on` or `wait_for`."""
     runtime: Runtime
@@ -21,7 +19,7 @@ class Bridge(NamedTuple, Generic[Core]):
 def bridge_to(memory: RunMemory | AsyncRunMemory) -> Bridge[AsyncRunMemory]: ...
 @overload
 def bridge_to(memory: SharedMemory | AsyncSharedMemory) -> Bridge[AsyncSharedMemory]: ...
-def bridge_to(memory: object) -> Bridge[AsyncRunMemory | AsyncSharedMemory]:
+def bridge_to(memory: object) -> Bridge[Any]:
     core = memory._core if isinstance(memory, RunMemory | SharedMemory) else memory
     if not isinstance(core, AsyncRunMemory | AsyncSharedMemory):
         raise InvalidInputError("expected a RunMemory, an AsyncRunMemory, or a shared() of either")

@@ -4,7 +4,6 @@ import inspect
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from typing import TypeAlias
 
 from hived_memory import mapping
 from hived_memory.clients.runtime import Runtime
@@ -14,8 +13,8 @@ from hived_memory.grant import Grant, refreshed
 
 _log = logging.getLogger("hived_memory")
 
-Token: TypeAlias = str | Grant | None
-Renew: TypeAlias = Callable[[], Token | Awaitable[Token]]
+type Token = str | Grant | None
+type Renew = Callable[[], Token | Awaitable[Token]]
 
 
 class RunCredentials:

@@ -2,7 +2,7 @@
 
 import builtins
 from collections.abc import AsyncGenerator, Collection
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 from hived_memory.clients.runtime import run_blocking
 from hived_memory.codec import state
@@ -11,8 +11,6 @@ from hived_memory.drone.opened import OpenJournal
 from hived_memory.journal import following
 from hived_memory.journal.reader import Checkpoint, CheckpointInfo
 from hived_memory.types import Entry, Event
-
-T = TypeVar("T")
 
 
 class AsyncTranscript:
@@ -37,7 +35,7 @@ class AsyncTranscript:
 
     def follow(
         self, *, after: int = 0, types: Collection[str] | None = None
-    ) -> AsyncGenerator[Entry, None]:
+    ) -> AsyncGenerator[Entry]:
         """Every entry after the `seq` given, and then each new one, until the journal ends."""
         return following.follow(self._journal.reader, after=after, types=types)
 
@@ -64,9 +62,9 @@ class AsyncCheckpoints:
     @overload
     async def load(self, ref: str | int | None = None) -> Checkpoint[Any]: ...
     @overload
-    async def load(self, ref: str | int | None = None, *, kind: type[T]) -> Checkpoint[T]: ...
+    async def load[T](self, ref: str | int | None = None, *, kind: type[T]) -> Checkpoint[T]: ...
     @overload
-    async def load(self, ref: str | int | None, kind: type[T]) -> Checkpoint[T]: ...
+    async def load[T](self, ref: str | int | None, kind: type[T]) -> Checkpoint[T]: ...
     async def load(
         self, ref: str | int | None = None, kind: type[Any] | None = None
     ) -> Checkpoint[Any]:
@@ -86,9 +84,9 @@ class Checkpoints(Blocking[AsyncCheckpoints]):
     @overload
     def load(self, ref: str | int | None = None) -> Checkpoint[Any]: ...
     @overload
-    def load(self, ref: str | int | None = None, *, kind: type[T]) -> Checkpoint[T]: ...
+    def load[T](self, ref: str | int | None = None, *, kind: type[T]) -> Checkpoint[T]: ...
     @overload
-    def load(self, ref: str | int | None, kind: type[T]) -> Checkpoint[T]: ...
+    def load[T](self, ref: str | int | None, kind: type[T]) -> Checkpoint[T]: ...
     def load(self, ref: str | int | None = None, kind: Any = None) -> Checkpoint[Any]:
         """The checkpoint with this ref or step; by default the latest. It takes nothing over."""
         return run_blocking(self._core.load(ref, kind))

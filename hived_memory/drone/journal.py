@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, overload
 
 from hived_memory.clients.runtime import run_blocking
 from hived_memory.codec import state as state_codec
@@ -14,12 +14,9 @@ from hived_memory.journal.calls import Invocation
 from hived_memory.journal.transcript import Transcript as Committed
 from hived_memory.types import Entry, Event
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
-class Resumed(Generic[T]):
+class Resumed[T]:
     """Where a journal had got to."""
 
     state: T = field(repr=False)
@@ -50,7 +47,7 @@ class AsyncSteps:
     @overload
     async def resume(self) -> Resumed[Any]: ...
     @overload
-    async def resume(self, kind: type[T]) -> Resumed[T | None]: ...
+    async def resume[T](self, kind: type[T]) -> Resumed[T | None]: ...
     async def resume(self, kind: type[Any] | None = None) -> Resumed[Any]:
         """Take the journal over and return its last committed state, as a `kind` if one is given.
 
@@ -93,11 +90,11 @@ class AsyncCalls(AsyncSteps):
     """What a journal that belongs to one Run has."""
 
     @overload
-    async def call(
+    async def call[**P, T](
         self, key: str, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
     ) -> T: ...
     @overload
-    async def call(
+    async def call[**P, T](
         self, key: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T: ...
     async def call(self, key: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -109,11 +106,11 @@ class AsyncCalls(AsyncSteps):
         return await self._journal.call(key, Invocation(function, args, kwargs), False)
 
     @overload
-    async def call_at_most_once(
+    async def call_at_most_once[**P, T](
         self, key: str, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
     ) -> T: ...
     @overload
-    async def call_at_most_once(
+    async def call_at_most_once[**P, T](
         self, key: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T: ...
     async def call_at_most_once(self, key: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -140,11 +137,7 @@ class AsyncJournal(AsyncSharedJournal, AsyncCalls):
     """A named journal of the Run."""
 
 
-StepsCore = TypeVar("StepsCore", bound=AsyncSteps)
-CallsCore = TypeVar("CallsCore", bound=AsyncCalls)
-
-
-class Steps(Blocking[StepsCore]):
+class Steps[StepsCore: AsyncSteps](Blocking[StepsCore]):
     @cached_property
     def transcript(self) -> Transcript:
         return Transcript(self._core.transcript)
@@ -156,7 +149,7 @@ class Steps(Blocking[StepsCore]):
     @overload
     def resume(self) -> Resumed[Any]: ...
     @overload
-    def resume(self, kind: type[T]) -> Resumed[T | None]: ...
+    def resume[T](self, kind: type[T]) -> Resumed[T | None]: ...
     def resume(self, kind: Any = None) -> Resumed[Any]:
         """Take the journal over and return its last committed state, as a `kind` if one is given.
 
@@ -167,15 +160,17 @@ class Steps(Blocking[StepsCore]):
     commit = blocking(AsyncSteps.commit)
 
 
-class Calls(Steps[CallsCore]):
-    def call(self, key: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+class Calls[CallsCore: AsyncCalls](Steps[CallsCore]):
+    def call[**P, T](
+        self, key: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
         """Run the function and record its result, or return what this step has recorded as `key`.
 
         It runs again only if it raised, or if the Cell died before the record was stored.
         """
         return run_blocking(self._core.call(key, function, *args, **kwargs))
 
-    def call_at_most_once(
+    def call_at_most_once[**P, T](
         self, key: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Like `call`, but raises CallInDoubtError rather than start the function a second time."""

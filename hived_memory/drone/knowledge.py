@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Se
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from itertools import chain
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal
 
 from hived_memory import mapping
 from hived_memory._wire import semantic as wire
@@ -20,8 +20,6 @@ from hived_memory.drone.metadata import Metadata, Test, Where, restored, stored,
 from hived_memory.errors import InvalidInputError, LimitError
 from hived_memory.types import Author
 
-T = TypeVar("T")
-
 MAX_RECORD_BYTES = 3 * 1024 * 1024
 MAX_TEXT_BYTES = 32 * 1024
 """Of a query, or a document without a vector. Embedders stop at 8,192 tokens, of about 4 bytes."""
@@ -32,7 +30,7 @@ _TEXT_BYTES_PER_CALL = 256 * 1024
 _LARGEST_FLOAT32 = 3.4e38
 _MODES = ("dense", "sparse", "hybrid")
 
-_Search: TypeAlias = Callable[[Sequence[wire.FieldPredicate], int], Awaitable[list[wire.Hit]]]
+type _Search = Callable[[Sequence[wire.FieldPredicate], int], Awaitable[list[wire.Hit]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +94,7 @@ class AsyncKnowledge:
                 raise InvalidInputError("add_many takes a list of documents; use add for one")
             given = [each if isinstance(each, Document) else Document(each) for each in documents]
             ids = [str(uuid.uuid4()) if each.id is None else each.id for each in given]
-            batches = deque(_batches(map(self._record, ids, given)))
+            batches = deque(_batches(map(self._record, ids, given, strict=True)))
 
             async def send() -> None:
                 while batches:
@@ -163,7 +161,7 @@ class AsyncKnowledge:
             predicates=predicates,
         )
 
-    async def _write(self, job: Job[T]) -> T:
+    async def _write[T](self, job: Job[T]) -> T:
         """One lane for the scope, because a write can name many records."""
         return await self._runtime.finish(job, self._scope.knowledge_prefix)
 
@@ -260,7 +258,7 @@ def _check_vector(vector: Sequence[float] | None) -> list[float]:
         values = list(map(float, vector))
         if values and math.hypot(*values) < _LARGEST_FLOAT32:  # False for a NaN too.
             return values
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         pass
     raise InvalidInputError("a vector must be a non-empty sequence of finite numbers")
 

@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from itertools import batched
 from typing import Any
 
 from hived_memory import errors, mapping
@@ -58,9 +59,9 @@ class AsyncKV:
             if isinstance(keys, str):
                 raise errors.InvalidInputError("get_many takes a list of keys; use get for one")
             names = {self._scope.kv_key(key): key for key in keys}
-            wanted, found = [*names], {}
-            for start in range(0, len(wanted), _KEYS_PER_CALL):
-                for record in await self._client.multi_get(wanted[start : start + _KEYS_PER_CALL]):
+            found = {}
+            for batch in batched(names, _KEYS_PER_CALL, strict=False):
+                for record in await self._client.multi_get(batch):
                     found[record.key] = record
             return {key: _item(key, found[at]) for at, key in names.items() if at in found}
 
@@ -198,7 +199,7 @@ class KV(Blocking[AsyncKV]):
     update = blocking(AsyncKV.update)
 
 
-async def walk(kv: AsyncKV, prefix: str, *, expect: int) -> AsyncGenerator[Item, None]:
+async def walk(kv: AsyncKV, prefix: str, *, expect: int) -> AsyncGenerator[Item]:
     """What `kv.list` returns, for a caller that may stop after about so many."""
     scope, after, limit = kv._scope, "", min(expect, _KEYS_PER_CALL)
     start = scope.kv_scan_prefix(prefix)

@@ -69,7 +69,7 @@ class AsyncLease:
             try:
                 holder_id = self._holder_id = await self._win(nonce)
                 self._runtime.spawn(partial(self._keep, holder_id), "hived-memory-lease")
-            except (errors.LeaseHeldError, errors.PermanentError, GeneratorExit):
+            except errors.LeaseHeldError, errors.PermanentError, GeneratorExit:
                 raise
             except BaseException:
                 self._runtime.detach(partial(self._withdraw, nonce), self._key)
@@ -121,7 +121,7 @@ class AsyncLease:
                         renew = partial(self._renew, handle.holder_id, connection.timeout)
                         await connection.retrying(renew)
                     return handle.holder_id
-            except (errors.UnavailableError, errors.RateLimitedError, errors.LeaseLostError):
+            except errors.UnavailableError, errors.RateLimitedError, errors.LeaseLostError:
                 if time.monotonic() >= give_up_at:
                     raise
                 in_doubt = True
@@ -193,7 +193,7 @@ class AsyncLease:
                 self._context.check_writable()
                 await self._renew(holder_id, min(self._ttl / 3, self._context.connection.timeout))
                 pause = self._ttl / 3
-            except (errors.RetryableError, errors.TokenError):
+            except errors.RetryableError, errors.TokenError:
                 pause = min(self._ttl / 20, 1)
             except errors.PermanentError:
                 if not is_released():

@@ -79,7 +79,7 @@ class AsyncLog:
 
     async def follow(
         self, *, after: int = 0, types: Collection[str] | None = None
-    ) -> AsyncGenerator[Entry, None]:
+    ) -> AsyncGenerator[Entry]:
         """Every entry after the `seq` given, and then each new one, without end."""
         types = codec.check_selection(after, None, types)
         poll = Poll(self._client)
@@ -113,7 +113,7 @@ class AsyncLog:
 
     async def _read(
         self, after: int, before: int, types: frozenset[str] | None, last: int | None
-    ) -> AsyncGenerator[tuple[list[Row], int], None]:
+    ) -> AsyncGenerator[tuple[list[Row], int]]:
         """A page of rows at a time, with its highest cursor. With `last`, from the newest."""
         wanted = None if types is None else {*types, packs.TYPE, log_ids.PACK_TYPE}
         pages = self._client.pages(

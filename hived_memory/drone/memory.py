@@ -25,6 +25,7 @@ from hived_memory.journal.attempt import Attempt
 from hived_memory.journal.site import Site
 from hived_memory.mapping import Scope
 from hived_memory.types import Run
+lazy from hived_memory.clients.tasks import Tasks
 
 _CLOSING_PATIENCE = 2.0
 
@@ -67,8 +68,6 @@ class AsyncRunMemory(AsyncBlocks, AsyncCalls, _Handle):
 
     @staticmethod
     def _runtime() -> Runtime:
-        from hived_memory.clients.tasks import Tasks  # With asyncio, which is slow to import.
-
         return Tasks()
 
     def __init__(self, grant: Grant, **options: Unpack[Options]) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from decimal import Decimal
 from numbers import Integral, Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from hived_memory import mapping
 from hived_memory._wire import semantic as wire
@@ -20,9 +20,9 @@ from hived_memory.errors import InvalidInputError, LimitError
 MAX_LIST_ITEMS = 1000
 _MAX_INTEGER_BITS = 1024
 
-Scalar: TypeAlias = str | int | float | bool | None
-Metadata: TypeAlias = Mapping[str, Scalar | Sequence[Scalar]]
-Where: TypeAlias = Mapping[str, Scalar | Sequence[Scalar] | Set[Scalar] | Mapping[str, Scalar]]
+type Scalar = str | int | float | bool | None
+type Metadata = Mapping[str, Scalar | Sequence[Scalar]]
+type Where = Mapping[str, Scalar | Sequence[Scalar] | Set[Scalar] | Mapping[str, Scalar]]
 
 _ORDERINGS = {
     ">": wire.PREDICATE_OP_GT,
@@ -80,7 +80,7 @@ class Test(NamedTuple):
         has_one = any(mapping.member_stamp(self.key, value) in strings for value in self.values)
         return has_one == (self.op == wire.PREDICATE_OP_IN)
 
-    def alternatives(self) -> list["Test"] | None:
+    def alternatives(self) -> list[Test] | None:
         """Tests that mindD judges exactly, one of which holds if this does. '!=' has none."""
         if self.op != wire.PREDICATE_OP_IN:
             return None

@@ -2,7 +2,6 @@
 
 from datetime import timedelta
 from functools import cached_property, lru_cache, partial
-from typing import TypeVar
 
 from hived_memory.drone.artifacts import Artifacts, AsyncArtifacts
 from hived_memory.drone.blocking import Blocking, blocking
@@ -54,10 +53,7 @@ class AsyncBlocks:
         return [each.name for each in listed if each.is_in_use]
 
 
-Core = TypeVar("Core", bound=AsyncBlocks)
-
-
-class Blocks(Blocking[Core]):
+class Blocks[Core: AsyncBlocks](Blocking[Core]):
     @cached_property
     def kv(self) -> KV:
         return KV(self._core.kv)

@@ -10,7 +10,8 @@ import os
 from collections.abc import AsyncGenerator, Callable
 from contextlib import AbstractContextManager, ExitStack, aclosing
 from pathlib import Path
-from typing import IO, Any, NoReturn, Self, TypeAlias, TypeVar
+from typing import IO, Any, NoReturn, Self
+lazy import tempfile
 
 from xxhash import xxh3_128
 
@@ -27,13 +28,11 @@ from hived_memory.errors import (
 )
 from hived_memory.mapping import DIGEST_STAMP
 
-T = TypeVar("T")
-
 # Each message has its price on a network. For a local file, fresh memory pages cost more.
 _CHUNK_BYTES = 512 * 1024
 _LOCAL_CHUNK_BYTES = 128 * 1024
 
-Progress: TypeAlias = Callable[[int, int], object]
+type Progress = Callable[[int, int], object]
 """Called with the bytes done so far and the total."""
 
 
@@ -76,8 +75,6 @@ class Upload:
         if hasattr(source, "seekable") and source.seekable():
             self._start = source.tell()
         else:
-            import tempfile
-
             self._file = spool = self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         digest = xxh3_128()
 
@@ -92,7 +89,7 @@ class Upload:
             self.size += size
         self.digest = digest.hexdigest()
 
-    async def chunks(self) -> AsyncGenerator[bytes, None]:
+    async def chunks(self) -> AsyncGenerator[bytes]:
         self._check_ours()
         self._file.seek(self._start)
         sent, digest = 0, xxh3_128()
@@ -112,17 +109,17 @@ class Upload:
         if not self._is_ours:
             raise UsageError("the upload was cancelled")
 
-    async def _run(self, read: Callable[[], T]) -> T:
+    async def _run[T](self, read: Callable[[], T]) -> T:
         return read() if self._bytes is not None else await self._runtime.offload(read)
 
 
 async def checked(
     meta: wire.ArtifactMeta,
-    pieces: AsyncGenerator[bytes, None],
+    pieces: AsyncGenerator[bytes],
     offset: int,
     length: int | None,
     progress: Progress | None,
-) -> AsyncGenerator[bytes, None]:
+) -> AsyncGenerator[bytes]:
     """The pieces of a download. The last is held back until all are known to be right.
 
     Only then comes an empty piece, which marks the true end.
@@ -159,9 +156,7 @@ async def checked(
 class Download:
     """Checked pieces. A generator that has failed just ends, which must never pass for the end."""
 
-    def __init__(
-        self, pieces: AsyncGenerator[bytes, None], about: AbstractContextManager[None]
-    ) -> None:
+    def __init__(self, pieces: AsyncGenerator[bytes], about: AbstractContextManager[None]) -> None:
         self._pieces = pieces
         self._about = about
         self._is_whole = False

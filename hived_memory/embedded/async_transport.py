@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
-from typing import TypeVar
 
 from hived_memory import errors
 from hived_memory.clients.endpoint import Endpoint
@@ -13,8 +12,6 @@ from hived_memory.clients.transport import Headers
 from hived_memory.embedded.transport import BrokenUploadError, Deadline, FileTransport, as_sent
 from hived_memory.rpcs import Reply, Request, Rpc
 from hived_memory.server.call import StatusError
-
-T = TypeVar("T")
 
 _THREADS = 32
 """For the calls that wait only for the disk. More would be no quicker."""
@@ -26,10 +23,10 @@ class AsyncFile(FileTransport):
         # Not the loop's own few threads: the agent's tools may be holding them all.
         self._threads = ThreadPoolExecutor(_THREADS, "hived-memory-file")
 
-    async def _run(self, work: Callable[[], T], *, may_idle: bool) -> T:
+    async def _run[T](self, work: Callable[[], T], *, may_idle: bool) -> T:
         return await self._start(work, may_idle=may_idle)
 
-    def _start(self, work: Callable[[], T], *, may_idle: bool) -> asyncio.Future[T]:
+    def _start[T](self, work: Callable[[], T], *, may_idle: bool) -> asyncio.Future[T]:
         if self._user.is_closed:
             raise errors.UsageError("the handle was closed during the call")
         return asyncio.wrap_future(on_own_thread(work) if may_idle else self._threads.submit(work))

@@ -41,7 +41,7 @@ class _Unverified:
         claims = read_claims(token)
         try:
             return claims, datetime.fromisoformat(claims["exp"]).timestamp()
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             raise TokenError("`exp' is not a time") from None
 
 

@@ -5,7 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from hived_memory import errors, mapping, rpcs
 from hived_memory.clients.endpoint import Endpoint
@@ -18,8 +18,6 @@ from hived_memory.rpcs import Reply, Request, Rpc
 from hived_memory.server.call import Call, Ending, StatusError
 from hived_memory.server.stub.database import cause_of, explain
 from hived_memory.server.stub.disk import FlushError
-
-T = TypeVar("T")
 
 _WRITES = frozenset(op for ops in mapping.WRITE_OPS.values() for op in ops)
 _LOCAL_TWICE = (
@@ -56,7 +54,7 @@ class FileTransport(ABC):
         self._streams: set[Ending] = set()
 
     @abstractmethod
-    async def _run(self, work: Callable[[], T], *, may_idle: bool) -> T:
+    async def _run[T](self, work: Callable[[], T], *, may_idle: bool) -> T:
         """Do something that waits for the disk or, if it `may_idle`, for somebody else."""
 
     async def call(
@@ -75,7 +73,7 @@ class FileTransport(ABC):
 
     async def stream(
         self, rpc: Rpc[Request, Reply], request: Request, headers: Headers, timeout: float
-    ) -> AsyncGenerator[Reply, None]:
+    ) -> AsyncGenerator[Reply]:
         deadline, ending = Deadline(timeout, self._user), Ending()
         deadline.on_end = ending.add
         may_idle = rpc is rpcs.EPISODIC_TAIL or rpcs.WAIT_HEADER in dict(headers)
@@ -147,7 +145,7 @@ def as_sent(request: Request) -> Request:
 
 
 class BlockingFile(FileTransport):
-    async def _run(self, work: Callable[[], T], *, may_idle: bool) -> T:
+    async def _run[T](self, work: Callable[[], T], *, may_idle: bool) -> T:
         return work()
 
     async def upload(

@@ -20,7 +20,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from hived_memory import mapping
@@ -32,10 +32,9 @@ from hived_memory.integrations.fingerprint import fingerprint, labels_in
 from hived_memory.journal.events import CALL
 from hived_memory.types import Event
 
-T = TypeVar("T")
-Body: TypeAlias = Callable[[], Awaitable[Any]]
-TurnTest: TypeAlias = Callable[[str], bool]
-Preference: TypeAlias = Callable[[TurnTest, TurnTest], str]
+type Body = Callable[[], Awaitable[Any]]
+type TurnTest = Callable[[str], bool]
+type Preference = Callable[[TurnTest, TurnTest], str]
 """Picks a session's turn, given whether a turn's recording is free, and whether it has a call."""
 
 _STATE = {"format": 1}
@@ -52,7 +51,7 @@ class _Place(NamedTuple):
 
 
 class _Call(NamedTuple):
-    recording: "Recording"
+    recording: Recording
     key: str
     nested: Counter[str]
     """How many runs of each name have begun inside it."""
@@ -91,7 +90,7 @@ class _Claim:
 
 
 class Recording:
-    def __init__(self, recorder: "Recorder", id: str, claim: _Claim | None = None) -> None:
+    def __init__(self, recorder: Recorder, id: str, claim: _Claim | None = None) -> None:
         self.id = id
         self.recorder = recorder
         self.claim = claim
@@ -102,7 +101,7 @@ class Recording:
         """The same in every attempt, and unlike the id, never used again."""
         return self.recorder.journal.idempotency_key(self.id)
 
-    def inside(self, *call: object) -> "Recording":
+    def inside(self, *call: object) -> Recording:
         """For a run that one of this one's calls makes."""
         outermost, _, _ = self.id.partition("/")
         return Recording(self.recorder, f"{outermost}/{fingerprint(self.id, *call)}")
@@ -287,7 +286,7 @@ class Recorder:
             self.book.note_call(key)
         return result
 
-    async def _in_turn(self, job: Job[T]) -> T:
+    async def _in_turn[T](self, job: Job[T]) -> T:
         try:
             return await self._runtime.wait_for(lambda: self.book.mutex.holding(job))
         except HivedMemoryError:

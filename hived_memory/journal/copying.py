@@ -7,7 +7,6 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from hashlib import sha256
 from itertools import takewhile
-from typing import TypeAlias
 
 import msgspec
 from msgspec.structs import replace
@@ -53,10 +52,10 @@ class JournalEvent(_Part, frozen=True, tag="event"):
     event: StoredEvent
 
 
-Part: TypeAlias = JournalStart | JournalCheckpoint | JournalEvent
+Part = JournalStart | JournalCheckpoint | JournalEvent
 
 
-async def parts(found: Found, *, until: int | None = None) -> AsyncGenerator[Part, None]:
+async def parts(found: Found, *, until: int | None = None) -> AsyncGenerator[Part]:
     """All of the journal; or, `until` a step, what it held when that was committed."""
     store, head = found.store, found.head
     step, count, at_step = head.step, head.events, head.events_at_step

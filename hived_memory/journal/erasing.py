@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
+from itertools import batched
 
 from hived_memory import mapping
 from hived_memory._wire import episodic as wire
@@ -25,14 +26,14 @@ async def tombstone(
     episodic: EpisodicClient, scope: Scope, session: str, ids: Sequence[str]
 ) -> None:
     """The only way to hide one session's events is an empty event that supersedes them."""
-    for start in range(0, len(ids), _TOMBSTONES_AT_ONCE):
+    for batch in batched(ids, _TOMBSTONES_AT_ONCE, strict=False):
         await episodic.append(
             session,
             _MARKER_TYPE,
             b"",
             {mapping.SCOPE_STAMP: scope.mark, mapping.PURGE_STAMP: "1"},
             dedup_key=mapping.dedup_key(session, secrets.token_hex(12)),
-            supersedes=ids[start : start + _TOMBSTONES_AT_ONCE],
+            supersedes=batch,
         )
 
 

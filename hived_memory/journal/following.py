@@ -18,7 +18,7 @@ _HEADLESS_LOOK = 2.0
 
 async def follow(
     reader: Reader, *, after: int = 0, types: Collection[str] | None = None
-) -> AsyncGenerator[Entry, None]:
+) -> AsyncGenerator[Entry]:
     """Until the journal is closed or deleted."""
     types = events.check_selection(after, None, types)
     site, poll = reader.site, Poll(reader.site.episodic)

@@ -5,7 +5,7 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -62,7 +62,7 @@ class Found(NamedTuple):
                 "finished. Wait for that, or run the same command again"
             )
 
-    def has_erased(self, earlier: "Found") -> bool:
+    def has_erased(self, earlier: Found) -> bool:
         """Whether the journal was purged or deleted between an earlier head and this one."""
         keys, before = self.store.keys, earlier.store.keys
         is_erased = keys.generation != before.generation or self.head.purged > earlier.head.purged
@@ -82,7 +82,7 @@ class Found(NamedTuple):
             )
 
 
-Claim: TypeAlias = Callable[[Found], Awaitable[Head | None]]
+type Claim = Callable[[Found], Awaitable[Head | None]]
 """Makes the next head from the current one; or None, to leave that as it is."""
 
 

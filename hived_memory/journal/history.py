@@ -56,7 +56,7 @@ async def state_at(found: Found, step: int) -> bytes:
     return await _replay(store, state, trail[::-1], wanted.digest)
 
 
-async def final_states_back(found: Found, step: int) -> AsyncGenerator[bytes, None]:
+async def final_states_back(found: Found, step: int) -> AsyncGenerator[bytes]:
     """The state at `step`, and then each that was the last before a whole one, newest first."""
     trail: list[Checkpoint] = []
     async with aclosing(checkpoints_back(found, step)) as older:
@@ -67,7 +67,7 @@ async def final_states_back(found: Found, step: int) -> AsyncGenerator[bytes, No
                 trail = []
 
 
-async def checkpoints_back(found: Found, step: int) -> AsyncGenerator[Checkpoint, None]:
+async def checkpoints_back(found: Found, step: int) -> AsyncGenerator[Checkpoint]:
     """Every checkpoint up to `step`, newest first."""
     store, head = found.store, found.head
     for checkpoint in reversed(head.checkpoints):

@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Generic, TypeVar
 
 from hived_memory.errors import DataLossError, NotFoundError
 from hived_memory.journal import events, history
@@ -12,8 +11,6 @@ from hived_memory.journal.head import Found
 from hived_memory.journal.site import Site
 from hived_memory.journal.transcript import Transcript
 from hived_memory.types import Entry
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +25,7 @@ class CheckpointInfo:
 
 
 @dataclass(frozen=True)
-class Checkpoint(Generic[T]):
+class Checkpoint[T]:
     ref: str
     step: int
     state: T = field(repr=False)
@@ -72,7 +69,7 @@ class Reader:
 
         return await self.at_head(read)
 
-    async def load(self, ref: str | int | None, decode: Callable[[bytes], T]) -> Checkpoint[T]:
+    async def load[T](self, ref: str | int | None, decode: Callable[[bytes], T]) -> Checkpoint[T]:
         async def read(found: Found | None) -> Checkpoint[T]:
             if not found:
                 raise NotFoundError(f"{self.site} has no checkpoint")
@@ -81,7 +78,7 @@ class Reader:
 
         return await self.at_head(read)
 
-    async def at_head(self, read: Callable[[Found | None], Awaitable[T]]) -> T:
+    async def at_head[T](self, read: Callable[[Found | None], Awaitable[T]]) -> T:
         """What was erased in the middle of a read is not lost data."""
         found = await self.head()
         while True:

@@ -1,7 +1,7 @@
 """The journal's stored records. docs/format.md specifies them for other languages."""
 
 from itertools import accumulate, pairwise
-from typing import Annotated, Generic, TypeAlias, TypeVar
+from typing import Annotated
 
 import msgspec
 from msgspec.structs import replace
@@ -12,17 +12,15 @@ from hived_memory.codec.payloads import Encoding
 from hived_memory.errors import ConfigError, DataLossError
 from hived_memory.types import Author
 
-T = TypeVar("T")
-
 FORMAT_VERSION = 2
 _MAGIC = b"HVJ"
 _HEADER = _MAGIC + bytes([FORMAT_VERSION])
 _HEADERS = (_MAGIC + b"\x01", _HEADER)
 _BODY_AT = len(_HEADER) + 8
 
-Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0)]
-Size: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**30)]
-Microseconds: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**57)]
+type Count = Annotated[int, msgspec.Meta(ge=0)]
+type Size = Annotated[int, msgspec.Meta(ge=0, le=2**30)]
+type Microseconds = Annotated[int, msgspec.Meta(ge=0, le=2**57)]
 
 _ENCODINGS = tuple(Encoding)
 
@@ -164,7 +162,7 @@ class Head(_Record, frozen=True):
         return [(before + 1, last) for before, last in pairwise(ends)]
 
 
-class Codec(Generic[T]):
+class Codec[T]:
     """Reads one kind of stored value, and says which it was if that fails."""
 
     def __init__(self, what: str, kind: type[T]) -> None:
@@ -174,7 +172,7 @@ class Codec(Generic[T]):
     def unpack(self, body: bytes | memoryview) -> T:
         try:
             return self._decode(body)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        except msgspec.DecodeError, UnicodeDecodeError, RecursionError:
             raise damaged(self._what) from None
 
     def unseal(self, stored: bytes) -> T:

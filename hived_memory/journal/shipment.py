@@ -68,7 +68,7 @@ class Shipment(NamedTuple):
             if metadata.get(mapping.ENCODING_STAMP) == _POINTER:
                 event = await _pointed_at(store, stored.payload, opened)
             time = events.time_of(_number(metadata, mapping.TIME_STAMP))
-        except (ValueError, IndexError, OverflowError):
+        except ValueError, IndexError, OverflowError:
             raise records.damaged(f"event {first} of the transcript") from None
         return [Row(first, _number(metadata, mapping.STEP_STAMP), time, author, is_vouched, event)]
 

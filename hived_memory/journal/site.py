@@ -39,7 +39,7 @@ class Listed(NamedTuple):
     time: int
 
     @classmethod
-    def of(cls, item: wire.KVItem) -> "Listed":
+    def of(cls, item: wire.KVItem) -> Listed:
         stamps: Mapping[str, str] = item.metadata
         status = stamps.get(mapping.STATUS_STAMP, "").split()
         return cls(

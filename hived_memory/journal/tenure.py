@@ -15,7 +15,7 @@ import copy
 import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -42,7 +42,7 @@ _SHORTEST_GATHERING = 0.0005
 _LONGEST_GATHERING = 0.005
 _LEADER = "leader"
 
-State: TypeAlias = bytes | Growing
+type State = bytes | Growing
 
 
 class Write:

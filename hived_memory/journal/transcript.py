@@ -45,7 +45,7 @@ class Transcript:
                         break
         return newest_first[:last][::-1]
 
-    async def stream(self) -> AsyncGenerator[list[Row], None]:
+    async def stream(self) -> AsyncGenerator[list[Row]]:
         """All of them, a few at a time."""
         if self._head.shipped - self._after <= _FEW_EVENTS:
             yield await self.read()
@@ -76,7 +76,7 @@ class Transcript:
                 ]
         return rows
 
-    async def _shipments(self, *, reverse: bool) -> AsyncGenerator[Shipment, None]:
+    async def _shipments(self, *, reverse: bool) -> AsyncGenerator[Shipment]:
         filters = self._filters()
         if filters is not None or not reverse:
             self._after = max(self._after, await self._expired())
@@ -98,8 +98,8 @@ class Transcript:
                     return
 
     async def _without_gaps(
-        self, arriving: AsyncGenerator[Shipment, None], reverse: bool
-    ) -> AsyncGenerator[Shipment, None]:
+        self, arriving: AsyncGenerator[Shipment], reverse: bool
+    ) -> AsyncGenerator[Shipment]:
         """Cursors usually run as event numbers do, but only the numbers are promised to."""
         after, shipped = self._after, self._head.shipped
         # Negated, numbers rise from the end of the transcript as they do from its start.
@@ -131,7 +131,7 @@ class Transcript:
 
     async def _stored(
         self, *, after: int, expect: int, reverse: bool = False, filters: list[Filter] | None = None
-    ) -> AsyncGenerator[Shipment, None]:
+    ) -> AsyncGenerator[Shipment]:
         keys = self._store.keys
         pages = self._store.site.episodic.pages(
             keys.session,

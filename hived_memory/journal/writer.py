@@ -4,7 +4,6 @@ import logging
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -21,8 +20,6 @@ from hived_memory.journal.site import Site
 from hived_memory.journal.store import Store
 from hived_memory.journal.tenure import Tenure, Write
 from hived_memory.journal.transcript import Transcript
-
-T = TypeVar("T")
 
 _log = logging.getLogger("hived_memory")
 
@@ -158,7 +155,7 @@ class Writer:
         """Flush if that goes smoothly, and say if the server answered. The rest is in the head."""
         try:
             await self.flush(patience)
-        except (errors.StaleAttemptError, errors.ConflictError):
+        except errors.StaleAttemptError, errors.ConflictError:
             pass
         except errors.HivedMemoryError as error:
             _log.warning(
@@ -175,7 +172,7 @@ class Writer:
             tenure.stop(errors.UsageError("this handle is closed; open a new one"))
         self._tenure = None
 
-    async def _between_tenures(self, job: Job[T]) -> T:
+    async def _between_tenures[T](self, job: Job[T]) -> T:
         async def after_the_last_write() -> T:
             try:
                 self._is_between_tenures = True

@@ -65,6 +65,6 @@ def if_configured() -> Iterator[None]:
             raise
 
 
-async def has_any(items: AsyncGenerator[object, None]) -> bool:
+async def has_any(items: AsyncGenerator[object]) -> bool:
     async with aclosing(items):
         return await anext(items, None) is not None

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import IO
 
 import msgspec
 from xxhash import xxh3_128
@@ -64,7 +64,7 @@ class Chunk(_Record, frozen=True, tag="chunk"):
     data: bytes
 
 
-Record: TypeAlias = RunStart | Part | Key | LogEvent | Artifact | Chunk
+type Record = RunStart | Part | Key | LogEvent | Artifact | Chunk
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Record).decode
@@ -127,7 +127,7 @@ class ArchiveReader:
             raise self.damaged()
         try:
             record: Record = _decode(self._file.read(length))
-        except (msgspec.DecodeError, UnicodeDecodeError):
+        except msgspec.DecodeError, UnicodeDecodeError:
             raise self.damaged() from None
         return record
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from itertools import takewhile
 from operator import eq
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from hived_memory.codec.packing import encode
 from hived_memory.codec.table import Fields
 
-Path: TypeAlias = tuple[Any, ...]
+type Path = tuple[Any, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,4 +70,4 @@ def _unmatched(old: list[bytes], new: list[bytes]) -> Iterator[tuple[range, rang
 
 
 def _equal_count(old: list[bytes], new: list[bytes]) -> int:
-    return sum(takewhile(bool, map(eq, old, new)))
+    return sum(takewhile(bool, map(eq, old, new, strict=False)))

@@ -24,7 +24,7 @@ from hived_memory.keeper.operation import Operation
 from hived_memory.mapping import Scope
 from hived_memory.types import Outcome, Status
 
-STATUSES = (*get_args(Status), *get_args(Outcome))
+STATUSES = (*get_args(Status.__value__), *get_args(Outcome.__value__))
 _HEADS_AT_ONCE = 200
 
 

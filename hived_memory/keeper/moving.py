@@ -204,7 +204,7 @@ class NewRun:
     async def add_artifact(self, record: archive.Artifact, file: ArchiveReader) -> None:
         start = file.position
 
-        async def chunks() -> AsyncGenerator[bytes, None]:
+        async def chunks() -> AsyncGenerator[bytes]:
             file.position = start
             while isinstance(chunk := file.read(), archive.Chunk):
                 if not chunk.data:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import fields
-from typing import Any, TypeAlias
+from typing import Any
 
 from hived_memory import errors, mapping
 from hived_memory.clients.status import is_from_bare_mindd
@@ -12,7 +12,7 @@ from hived_memory.journal.site import listing
 from hived_memory.keeper.access import Clients
 from hived_memory.keeper.signer import Signer
 
-Progress: TypeAlias = Callable[[str, int], None]
+type Progress = Callable[[str, int], None]
 """Told what long work is counting, such as "kv keys", and how many so far."""
 
 _READS = [op for ops in mapping.READ_OPS.values() for op in ops]

@@ -120,8 +120,10 @@ class Operator(Inspector):
         `missing_ok` also fences a Run that has not written yet, such as one that was cancelled
         while its Cell was starting.
         """
-        if outcome not in (None, *get_args(Outcome)):
-            raise errors.InvalidInputError(f"outcome is one of {', '.join(get_args(Outcome))}")
+        if outcome not in (None, *get_args(Outcome.__value__)):
+            raise errors.InvalidInputError(
+                f"outcome is one of {', '.join(get_args(Outcome.__value__))}"
+            )
         run, scope = self._look_up(colony, uid, missing_ok), Scope.of_run(uid)
         writes = ("kv.put", "kv.delete", "episodic.append")
         with self._begin(colony, [scope.prefix], writes) as operation:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
@@ -13,9 +13,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from hived_memory import durations, mapping
 from hived_memory.errors import ConfigError
 from hived_memory.types import Isolation
-
-if TYPE_CHECKING:
-    from hived_memory.tokens import SigningKey
+lazy from hived_memory.tokens import SigningKey
 
 MAX_TTL = 24 * 3600
 
@@ -60,9 +58,7 @@ class Settings(BaseSettings):
             )
         return self
 
-    def key(self) -> "SigningKey":
-        from hived_memory.tokens import SigningKey  # Slow to import, and a file needs no key.
-
+    def key(self) -> SigningKey:
         if self.signing_key_file:
             return SigningKey.from_file(self.signing_key_file)
         if isinstance(self.signing_key, str | bytes):

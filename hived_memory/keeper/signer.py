@@ -11,6 +11,7 @@ from hived_memory.clients.endpoint import TLS, Endpoint
 from hived_memory.errors import ConfigError, HivedMemoryError, IsolationError, TokenError
 from hived_memory.grant import unsigned_token, with_lifetime
 from hived_memory.keeper.settings import Settings
+lazy from hived_memory.clients.probe import tenants_are_apart
 
 _log = logging.getLogger("hived_memory")
 
@@ -53,8 +54,6 @@ class Signer:
             )
 
     def _tenants_are_apart(self, colony: str) -> bool:
-        from hived_memory.clients.probe import tenants_are_apart
-
         namespace = self.settings.namespaces_of(colony)["kv"][0]
         with self._probing:
             verdict, look_again_at = self._verdicts.get(namespace, (None, 0))

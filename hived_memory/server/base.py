@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TextIO
+from typing import Any, Self, TextIO
 
 from hived_memory.errors import ConfigError, UsageError
 from hived_memory.server import fence
@@ -23,10 +23,9 @@ from hived_memory.server.policy import Policy
 from hived_memory.server.shares import in_turn
 from hived_memory.server.shares.limits import Limits
 from hived_memory.tokens import Verifier
-
-if TYPE_CHECKING:
-    from hived_memory.server.listeners.http import Exchange, HttpListener
-    from hived_memory.server.metrics import Metrics
+lazy from hived_memory.server.listeners import gateway
+lazy from hived_memory.server.listeners.http import Exchange, HttpListener
+lazy from hived_memory.server.metrics import Metrics
 
 
 class Server(ABC):
@@ -37,7 +36,7 @@ class Server(ABC):
     unix_endpoint: str | None = None
     http_endpoint: str | None = None
     metrics_url: str | None = None
-    metrics: "Metrics | None" = None
+    metrics: Metrics | None = None
     fence_trust = fence.LOCAL_TRUST
 
     def __init__(
@@ -171,8 +170,6 @@ class Server(ABC):
     def _listen_for_http(self, running: ExitStack) -> None:
         settings = self.config.server
         if settings.http.addr:
-            from hived_memory.server.listeners import gateway
-
             # In plain text the gateway would be a way round TLS, and round mTLS above all.
             tls, answer = tls_context(settings.grpc.tls), partial(gateway.answer, self)
             key, shared = "server.http.addr", self.place.shares_ports
@@ -185,8 +182,6 @@ class Server(ABC):
         if settings.exporter == "otlp" and self.place.is_first:
             self.log.write(WARN, "metrics are off: the only exporter here is prometheus")
         if settings.exporter == "prometheus":
-            from hived_memory.server.metrics import Metrics
-
             self.metrics = metrics = Metrics(settings.prometheus.path, self.place.metrics_of_others)
             if self.place.is_first:
                 page = self._serve_http(running, metrics.answer, key, settings.prometheus.addr)
@@ -195,14 +190,12 @@ class Server(ABC):
     def _serve_http(
         self,
         running: ExitStack,
-        answer: "Callable[[Exchange], None]",
+        answer: Callable[[Exchange], None],
         key: str,
         configured: str,
         tls: ssl.SSLContext | None = None,
         shared: bool = False,
-    ) -> "HttpListener":
-        from hived_memory.server.listeners.http import HttpListener
-
+    ) -> HttpListener:
         address = self._address(key, configured)
         listener = HttpListener(answer, bind(address, key, shared=shared), address, tls)
         running.callback(listener.close)

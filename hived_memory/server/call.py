@@ -5,15 +5,14 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal
+
+lazy from grpc import StatusCode
 
 from hived_memory.rpcs import EPISODIC_RANGE, EPISODIC_TAIL, LEASE_ACQUIRE, WAIT_HEADER, Rpc
 from hived_memory.server.reach import NOWHERE, Reach
 
-if TYPE_CHECKING:
-    from grpc import StatusCode
-
-Status: TypeAlias = Literal[
+type Status = Literal[
     "CANCELLED",
     "DEADLINE_EXCEEDED",
     "FAILED_PRECONDITION",
@@ -34,15 +33,13 @@ class StatusError(Exception):
     Code that the embedded mode runs gives the status by name, and so need not import grpc.
     """
 
-    def __init__(self, code: "StatusCode | Status", message: str) -> None:
+    def __init__(self, code: StatusCode | Status, message: str) -> None:
         super().__init__(message)
         self.status: str = code if isinstance(code, str) else code.name
         self.message = message
 
     @property
-    def code(self) -> "StatusCode":
-        from grpc import StatusCode
-
+    def code(self) -> StatusCode:
         return StatusCode[self.status]
 
 
@@ -66,7 +63,7 @@ class Capability:
     reach: Reach = NOWHERE
     """What confinement holds the caller to."""
 
-    def only_for(self, rpc: Rpc[Any, Any]) -> "Capability":
+    def only_for(self, rpc: Rpc[Any, Any]) -> Capability:
         """For a call that the server makes for the caller, who need not be allowed that RPC."""
         return replace(self, ops=frozenset([rpc.op]))
 
@@ -157,11 +154,11 @@ class Ending:
             callback()
 
 
-Handler: TypeAlias = Callable[[Call, Any], Any]
+type Handler = Callable[[Call, Any], Any]
 """Takes a request and returns the reply; either is an iterator where the RPC streams it.
 
 An upload's iterator ends only on a clean close, and raises if the upload was broken off.
 """
 
-Layer: TypeAlias = Callable[[Handler], Handler]
-Clock: TypeAlias = Callable[[], float]
+type Layer = Callable[[Handler], Handler]
+type Clock = Callable[[], float]

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from operator import attrgetter
-from typing import Any, TypeAlias
+from typing import Any
 
 from hived_memory import rpcs
 from hived_memory._wire import episodic, semantic
 from hived_memory.server.call import Call, StatusError
 
-_Requirement: TypeAlias = tuple[Callable[[Any], object], str]
+type _Requirement = tuple[Callable[[Any], object], str]
 
 _KEY: _Requirement = (attrgetter("key"), "key required")
 _ID: _Requirement = (attrgetter("id"), "id required")

@@ -3,7 +3,7 @@
 import difflib
 import re
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -16,8 +16,6 @@ MAX_FILE_BYTES = 4 * 1024 * 1024
 _LOOKS_SECRET = re.compile(r"[0-9a-zA-Z+/_-]{40,}")
 _TAB = re.compile(r"found character '\\t'.*")
 _BLANK_TO_END_OF_LINE = re.compile(r"[ \t]*[#\r\n\0]")
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 class Section(BaseModel):
@@ -75,7 +73,7 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
-def load(model: type[Model], path: str | Path) -> Model:
+def load[Model: BaseModel](model: type[Model], path: str | Path) -> Model:
     try:
         with Path(path).open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -97,7 +95,7 @@ def load(model: type[Model], path: str | Path) -> Model:
         raise ConfigError(f"{path}, line {line}: {problem}") from None
     except yaml.YAMLError:
         raise ConfigError(f"{path} is not text; save it as UTF-8") from None
-    except (ValueError, KeyError):
+    except ValueError, KeyError:
         raise ConfigError(f"{path} holds a value that does not fit its !!tag") from None
     except RecursionError:
         raise ConfigError(f"{path} is nested too deeply to be a config file") from None

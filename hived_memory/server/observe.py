@@ -3,7 +3,7 @@
 import time
 import traceback
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
@@ -11,15 +11,13 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from hived_memory import telemetry
 from hived_memory.server.call import NOBODY, Call, Handler, StatusError, go_name
 from hived_memory.server.log import ERROR, INFO, WARN, Log
-
-if TYPE_CHECKING:
-    from hived_memory.server.metrics import Metrics
+lazy from hived_memory.server.metrics import Metrics
 
 _SERVER_FAULTS = ("INTERNAL", "UNAVAILABLE", "UNKNOWN")
 
 
 class Observer:
-    def __init__(self, log: Log, metrics: "Metrics | None") -> None:
+    def __init__(self, log: Log, metrics: Metrics | None) -> None:
         self._log = log
         self._metrics = metrics
         self._tracer = trace.get_tracer("hived_memory.server")

@@ -1,13 +1,11 @@
 """A server's place among the processes that serve one address."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+
+lazy from prometheus_client import Metric
 
 from hived_memory.server.config import Config
 from hived_memory.server.shares.pace import BOARD_BYTES
-
-if TYPE_CHECKING:
-    from prometheus_client import Metric
 
 
 class Place:
@@ -24,5 +22,5 @@ class Place:
     def reload_others(self, config: Config) -> None:
         pass
 
-    def metrics_of_others(self) -> "Iterable[Metric]":
+    def metrics_of_others(self) -> Iterable[Metric]:
         return ()

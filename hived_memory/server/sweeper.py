@@ -4,14 +4,11 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Generic, TypeVar
 
 from hived_memory.clients.aside import start_thread
 
-T = TypeVar("T")
 
-
-class Sweeper(Generic[T]):
+class Sweeper[T]:
     """Hands its items to `sweep` every `period` seconds. Its thread ends when there are none."""
 
     def __init__(self, name: str, period: float, sweep: Callable[[list[T]], None]) -> None:

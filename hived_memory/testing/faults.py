@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 from grpc import StatusCode
 
@@ -14,8 +14,8 @@ from hived_memory.server.call import Call, Handler, StatusError
 
 _WRITES = frozenset(op for ops in mapping.WRITE_OPS.values() for op in ops)
 
-_Write: TypeAlias = Callable[[], Any]
-_Strike: TypeAlias = Callable[["Fault", Call, _Write], Any]
+type _Write = Callable[[], Any]
+type _Strike = Callable[[Fault, Call, _Write], Any]
 
 
 class Fault:

@@ -13,7 +13,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from pathlib import Path
-from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
+from typing import Any, Literal, Self
 
 from hived_memory import mapping
 from hived_memory.errors import InvalidInputError, UsageError
@@ -27,9 +27,7 @@ from hived_memory.testing.faults import Faults
 from hived_memory.tokens import SigningKey
 from hived_memory.types import Run
 
-T = TypeVar("T")
-
-Profile: TypeAlias = Literal["stub", "memory", "postgres", "s3"]
+type Profile = Literal["stub", "memory", "postgres", "s3"]
 
 # The driver of the artifact block, and the driver of all the others.
 _DRIVERS = {
@@ -61,7 +59,7 @@ class Clock:
         self._skipped += by.total_seconds() if isinstance(by, timedelta) else by
 
 
-class _SetOnStart(Generic[T]):
+class _SetOnStart[T]:
     """Stands in for an attribute until the Hive has one of its own."""
 
     def __get__(self, hive: object, _: type) -> T:

@@ -79,6 +79,8 @@ STANDARD = {
     "defaultdict": defaultdict(list, a=[1]),
     "Counter": Counter("abb"),
     "ChainMap": ChainMap({"a": 1}, {"a": 2}),
+    "frozendict": {frozendict(a=(1,)): frozendict({2: [3]})},
+    "many frozen keys": [{frozendict(n=n): n} for n in range(100)],
     "mapping proxy": MappingProxyType({"a": 1}),
     "namespace": SimpleNamespace(a=1),
     "UserDict": UserDict(a=1),

@@ -137,7 +137,7 @@ def test_mutated_encodings_give_a_value_or_one_of_our_errors():
             for read in state.decode_plain, lambda data: state.decode(data, CLASSES):
                 try:
                     read(data)
-                except (DataLossError, InvalidInputError):
+                except DataLossError, InvalidInputError:
                     refused += 1
         for data in mutations(payloads.encode_exactly([value], "")[1], rng):
             payloads.decode(Encoding.TAGGED, data)

@@ -9,7 +9,7 @@ from collections.abc import Awaitable
 from dataclasses import dataclass, field, make_dataclass
 from functools import cached_property, partial, wraps
 from pathlib import Path
-from typing import Annotated, Any, Generic, Literal, NewType, TypedDict, TypeVar
+from typing import Annotated, Any, Literal, NewType, TypedDict, TypeVar
 
 import msgspec
 import numpy
@@ -65,7 +65,7 @@ class Line:
 
 
 class Block(TypedDict):
-    item: "Text | Image | NotDefined"  # noqa: F821
+    item: Text | Image | NotDefined  # noqa: F821
 
 
 @dataclass
@@ -87,7 +87,7 @@ class Checked:
     number: Annotated[int, pydantic.AfterValidator(lambda number: number + 1)]
 
 
-class Page(pydantic.BaseModel, Generic[T]):
+class Page[T](pydantic.BaseModel):
     items: list[T]
     number: Annotated[int, pydantic.AfterValidator(lambda number: number + 1)] = 0
 
@@ -288,12 +288,20 @@ def test_a_class_that_is_defined_again_takes_its_own_place():
     assert state.decode(state.encode(old(3), classes), classes, new) == new(3)
 
 
+@pytest.mark.parametrize("annotation", ["Point", "'Point'", "list[Point] | NotDefined"])
+def test_a_class_that_is_imported_lazily_is_declared(annotation):
+    module = {}
+    exec(f"lazy from tests.codec.samples import Point\ndef tool() -> {annotation}: ...", module)
+    classes = Classes().including_result_of(module["tool"])
+    assert payloads.decode_exactly(*payloads.encode_exactly(Point(1), ""), classes, "") == Point(1)
+
+
 class Tool:
     def __call__(self) -> Point: ...
-    def method(self) -> "list[Point] | NotDefined": ...  # noqa: F821
+    def method(self) -> list[Point] | NotDefined: ...  # noqa: F821
 
 
-async def fetch() -> Annotated[dict[str, "Point"], []]: ...
+async def fetch() -> Annotated[dict[str, Point], []]: ...
 def later() -> Awaitable[NewType("Place", Point)]: ...
 
 
@@ -312,7 +320,7 @@ def test_a_string_annotation_finds_a_local_class_and_no_function_is_kept():
     class Mood(enum.Enum):
         CALM = 1
 
-    def ask() -> "Literal[Mood.CALM]":
+    def ask() -> Literal[Mood.CALM]:
         return Mood.CALM
 
     classes, watch = Classes(), weakref.ref(ask)

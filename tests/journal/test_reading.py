@@ -25,7 +25,7 @@ def long():
         while seq < EVENTS:
             numbers = range(seq + 1, min(seq + rng.choice([1, 3, 500, 2500]), EVENTS) + 1)
             types = ["rare" if n in RARE else ("ask", "answer")[n % 2] for n in numbers]
-            memory.commit(seq := numbers[-1], map(Event, types, numbers))
+            memory.commit(seq := numbers[-1], map(Event, types, numbers, strict=False))
             memory.log("noise").append(Event("e"))
         memory.flush()
         yield memory.transcript

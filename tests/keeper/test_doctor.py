@@ -91,7 +91,7 @@ class Newcomer:
 
     def follow_the_doctor(self):
         report = diagnose()
-        with patch.object(checks, "diagnose", return_value=report):  # One visit is enough.
+        with patch("hived_memory.cli.doctor.diagnose", return_value=report):  # One visit will do.
             printed = CliRunner().invoke(main, ["doctor"])
         assert printed.exit_code == 1
         for step in report.steps:

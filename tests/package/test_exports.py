@@ -12,6 +12,8 @@ PUBLIC = {name: getattr(hived_memory, name) for name in hived_memory.__all__}
 def classes_in(annotation):
     if isinstance(annotation, list):
         parts = annotation
+    elif isinstance(annotation, typing.TypeAliasType):
+        parts = [annotation.__value__]
     else:
         parts = [typing.get_origin(annotation), *typing.get_args(annotation)]
     if inspect.isclass(annotation):

@@ -62,6 +62,8 @@ VIOLATIONS = [
         "import os, memsidecar.client as client",
         "from mindd.kv import get, put",
         "from mindd import *",
+        "lazy import mindd",
+        "lazy from mindd.kv import get",
         "def load():\n    import mindd",
         "if TYPE_CHECKING:\n    from mindd import Client",
         "try: pass\nexcept OSError:\n    match x:\n        case 1: import mindd",

@@ -1,11 +1,12 @@
 """The arguments and options that several commands under `hived-memory run` take."""
 
 import re
+from collections.abc import Callable
+from typing import Any
 
 import click
 
 from hived_memory import durations
-from hived_memory.cli.options import Command
 
 uid = click.argument("uid")
 optional_uid = click.argument("uid", required=False)
@@ -22,7 +23,7 @@ _last = click.option("--last", "-n", type=_COUNT, metavar="N", help="Only the la
 _types = click.option("--type", "types", metavar="TYPE", multiple=True, help="Can be repeated.")
 
 
-def selection(command: Command) -> Command:
+def selection[Command: Callable[..., Any]](command: Command) -> Command:
     return _after(_last(_types(command)))
 
 

@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 import click
+lazy import msgspec
 
 from hived_memory.cli import output
 from hived_memory.cli.run import arguments, views
@@ -100,8 +101,6 @@ def send(console: Console, uid: str, message: str, is_text: bool, **options: Any
 
 
 def _payload(message: str) -> object:
-    import msgspec
-
     try:
         return msgspec.json.decode(message)
     except (ValueError, RecursionError) as error:

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from functools import wraps
 from io import TextIOWrapper
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -14,8 +14,9 @@ import hived_memory
 from hived_memory.cli import options, output
 from hived_memory.cli.run import views
 from hived_memory.types import Entry
-
-T = TypeVar("T")
+lazy from hived_memory.clients.endpoint import Endpoint
+lazy from hived_memory.embedded.colonies import colonies_in
+lazy from hived_memory.mapping import LOCAL_COLONY
 
 _RETRY_FOR = 2.0  # Somebody is waiting, and the exit code tells a script to try again.
 
@@ -23,7 +24,7 @@ _RETRY_FOR = 2.0  # Somebody is waiting, and the exit code tells a script to try
 class Console:
     """One command's Operator and Colony. It shows progress until something is printed."""
 
-    def __init__(self, issuer: "hived_memory.Issuer", colony: str | None, as_json: bool) -> None:
+    def __init__(self, issuer: hived_memory.Issuer, colony: str | None, as_json: bool) -> None:
         self.colony = colony or _only_colony(issuer.endpoint)
         self.patient_operator = hived_memory.Operator(issuer)
         self._issuer = issuer
@@ -31,7 +32,7 @@ class Console:
         self._progress = click.get_current_context().with_resource(ExitStack())
         self._show_progress()
 
-    def print(self, result: T, view: Callable[[T], None]) -> None:
+    def print[T](self, result: T, view: Callable[[T], None]) -> None:
         self._progress.close()
         (output.print_json if self._as_json else view)(result)
 
@@ -83,14 +84,9 @@ def with_console(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _only_colony(endpoint_text: str) -> str:
-    from hived_memory.clients.endpoint import Endpoint
-
     endpoint = Endpoint.parse(endpoint_text)
     if not endpoint.is_file:
         raise click.UsageError("Missing option '--colony' / '-c'.")
-    from hived_memory.embedded.colonies import colonies_in
-    from hived_memory.mapping import LOCAL_COLONY
-
     first, *others = colonies_in(Path(endpoint.address)) or [LOCAL_COLONY]
     if others:
         listed = ", ".join([first, *others][:20])

@@ -16,7 +16,9 @@ commands = click.Group()
 
 @commands.command("list")
 @click.option(
-    "--status", type=click.Choice([*get_args(Status), *get_args(Outcome)]), help="Only these."
+    "--status",
+    type=click.Choice([*get_args(Status.__value__), *get_args(Outcome.__value__)]),
+    help="Only these.",
 )
 @click.option("--agent", metavar="NAME", help="Only this Agent's.")
 @click.option("--idle", type=arguments.duration, help="Only open ones with no commit for so long.")

@@ -72,7 +72,9 @@ def revoke(console: Console, uid: str, attempt: int | None, missing_ok: bool) ->
 
 @commands.command()
 @arguments.uid
-@click.option("--outcome", type=click.Choice(get_args(Outcome)), help="How the Run ended.")
+@click.option(
+    "--outcome", type=click.Choice(get_args(Outcome.__value__)), help="How the Run ended."
+)
 @arguments.missing_ok
 @with_console
 def close(console: Console, **given: Any) -> None:

@@ -1,30 +1,26 @@
 """How the results of `hived-memory run` read on a terminal."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import click
 
 from hived_memory.cli.output import counted, print_table, size, text, time, value
-
-if TYPE_CHECKING:
-    from hived_memory import (
-        ArtifactInfo,
-        Author,
-        Change,
-        CheckpointInfo,
-        Entry,
-        Exported,
-        Item,
-        JournalInfo,
-        Purged,
-        Retained,
-        RunDetails,
-        RunInfo,
-    )
+lazy from hived_memory import (
+    ArtifactInfo,
+    Author,
+    Change,
+    CheckpointInfo,
+    Entry,
+    Exported,
+    Item,
+    JournalInfo,
+    Purged,
+    Retained,
+    RunDetails,
+    RunInfo,
+)
+lazy from hived_memory.journal.events import CALL, CALL_STARTED, CALL_UNSTORED
 
 _HOLDS = {
     "open": "Run {} is open: `hived-memory run close --missing-ok` it once it has ended",
@@ -90,8 +86,6 @@ def journals(listed: Sequence[JournalInfo]) -> None:
 
 
 def entry(event: Entry) -> None:
-    from hived_memory.journal.events import CALL, CALL_STARTED, CALL_UNSTORED
-
     where = f"step {event.step:<3}" if event.step is not None else _author(event.author)
     place = click.style(f"{event.seq:>5}  {time(event.time)}  {where}", dim=True)
     label = click.style(text(event.type), bold=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, cast, get_args, get_origin
+from typing import Any, TypeAliasType, cast, get_args, get_origin
 from weakref import WeakKeyDictionary
 
 from langchain_core import messages
@@ -17,7 +17,7 @@ from langgraph import types
 from langgraph.channels import BaseChannel
 from langgraph.store.base import GetOp, Item, SearchItem
 
-from hived_memory.codec import objects
+from hived_memory.codec import annotations, objects
 from hived_memory.codec.classes import Classes, Undeclared
 from hived_memory.codec.layout import Layout
 from hived_memory.codec.limits import Refusal
@@ -107,11 +107,11 @@ def _parts_of(value: Any) -> Iterable[Any]:
         return [kind, *items] if len(value) <= _LARGEST_SEARCHED else ()
     if kind is FunctionType:
         enclosed = [value.__closure__, value.__defaults__, value.__kwdefaults__]
-        return (
-            [*enclosed, value.__annotations__, *_named_by(value)] if _is_users(value) else enclosed
-        )
+        return [*enclosed, *_named_by(value)] if _is_users(value) else enclosed
     if kind in _WRAPPERS:
         return [getattr(value, name) for name in _WRAPPERS[kind]]
+    if kind is TypeAliasType:
+        return [value.__value__]
     if get_origin(value):
         return get_origin(value), *get_args(value)
     if _package_of(kind).startswith(_FRAMEWORKS) or issubclass(kind, Runnable):
@@ -125,15 +125,21 @@ def _parts_of(value: Any) -> Iterable[Any]:
 
 
 def _named_by(function: FunctionType) -> list[Any]:
-    """Its globals, and the attributes of the modules among them."""
-    texts = [each for each in function.__annotations__.values() if isinstance(each, str)]
-    codes, names = [function.__code__], set(re.findall(r"\w+", " ".join(texts)))
+    """Its annotations, its globals, and the attributes of the modules among them."""
+    annotated = annotations.of(function)
+    codes, names = [function.__code__], set(re.findall(r"\w+", repr(annotated)))
     for code in codes:
         names.update(code.co_names)
         codes += [each for each in code.co_consts if type(each) is CodeType]
-    named = [function.__globals__.get(name) for name in names]
-    modules = [vars(each) for each in named if type(each) is ModuleType]
-    return named + [module.get(name) for module in modules for name in names]
+    named = [*_found_in(function.__globals__, names)]
+    modules = [each for each in named if type(each) is ModuleType]
+    return [annotated, *named, *[*_found_in(vars(module), names) for module in modules]]
+
+
+def _found_in(namespace: dict[str, Any], names: set[str]) -> Iterator[Any]:
+    for name in names & namespace.keys():
+        with suppress(ImportError):
+            yield annotations.resolved(namespace[name])
 
 
 def _package_of(thing: type | FunctionType) -> str:

@@ -105,7 +105,7 @@ class Draft:
         if not (self._tells and any(map(is_message, map(type, items[:1] + items[-1:])))):
             return
         earlier = self._last_seen.get(channel, [])
-        start = len(earlier) if all(map(is_, earlier, items)) else 0
+        start = len(earlier) if all(map(is_, earlier, items, strict=False)) else 0
         if channel:
             self._last_seen[channel] = items
         ranks: Counter[str] | None = None

@@ -2,13 +2,13 @@
 
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from langgraph.store.base import MatchCondition
 
 from hived_memory.errors import InvalidInputError
 
-Test: TypeAlias = Callable[[Any], bool]
+type Test = Callable[[Any], bool]
 
 _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 
@@ -59,7 +59,7 @@ def _is_ordered(compare: Callable[[Any, Any], Any], value: Any, wanted: Any) -> 
     """As numbers if both read as such. An item that lacks the field, or cannot compare, fails."""
     try:
         return bool(compare(float(value), float(wanted)))
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         try:
             return bool(compare(value, wanted))
         except TypeError:

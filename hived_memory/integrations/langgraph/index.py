@@ -1,7 +1,7 @@
 """One thread's checkpoints and writes in memory: its latest volume, and any before it. No I/O."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Final, TypeAlias
+from typing import Any, Final
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -29,7 +29,7 @@ from hived_memory.integrations.langgraph.values import Parts
 
 _DELTA_COUNTERS: Final = "counters_since_delta_snapshot"
 
-Place: TypeAlias = tuple[str, str]
+type Place = tuple[str, str]
 """A namespace, and a checkpoint's id."""
 
 
@@ -70,7 +70,7 @@ class Index:
                 if not record.is_hidden and record.id > latest.get(record.namespace, ""):
                     latest[record.namespace] = record.id
 
-    def add_earlier(self, volume: "Index") -> None:
+    def add_earlier(self, volume: Index) -> None:
         self.parts.update(volume.parts)
         self.add(volume.records(), is_earlier=True)
         self.title = volume.title

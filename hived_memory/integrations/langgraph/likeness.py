@@ -64,5 +64,5 @@ class Likeness:
         nested = list(compress(values, self._is_nested))
         try:  # Usually plain data, such as tool calls and token counts.
             return Packer(strict_types=True).pack(nested)  # type: ignore[no-any-return]
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             return packing.encode(nested)

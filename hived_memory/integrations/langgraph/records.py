@@ -1,7 +1,6 @@
 """The saver's stored format. A thread's state is a volume: a list that each commit adds to."""
 
 from enum import IntEnum
-from typing import TypeAlias
 
 import msgspec
 
@@ -10,7 +9,7 @@ from hived_memory.errors import ConfigError, DataLossError, UsageError
 
 FORMAT_VERSION = 2
 
-Ref: TypeAlias = int
+type Ref = int
 """A part's number, which is the same in every volume that has it."""
 
 
@@ -43,7 +42,7 @@ class Branch(_Record, frozen=True, tag=1):
     parts: tuple[Ref, ...]
 
 
-Part: TypeAlias = Leaf | Branch
+type Part = Leaf | Branch
 
 
 class Saved(_Record, frozen=True, tag=2):
@@ -72,7 +71,7 @@ class Write(_Record, frozen=True, tag=3):
     value: Ref
 
 
-Record: TypeAlias = Saved | Write
+type Record = Saved | Write
 
 
 class Title(msgspec.Struct, frozen=True, gc=False):
@@ -115,7 +114,7 @@ def open_volume(state: bytes) -> list[Entry]:
             check_version(msgspec.msgpack.decode(items[0])[0]["format"], FORMAT_VERSION)
             raise
         check_version(entries[0].title.format, FORMAT_VERSION)  # type: ignore[union-attr]
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except ValueError, LookupError, TypeError, AttributeError:
         raise damaged("a record") from None
     return entries
 

@@ -4,7 +4,7 @@ import builtins
 import functools
 import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
-from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
+from typing import Any, Concatenate
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -33,21 +33,19 @@ from hived_memory.integrations.langgraph.records import Leaf, Record, Saved
 from hived_memory.integrations.langgraph.thread import Thread, Turn
 from hived_memory.integrations.langgraph.threads import Threads
 
-P = ParamSpec("P")
-T = TypeVar("T")
-_Method: TypeAlias = Callable[Concatenate["HivedSaver", P], Coroutine[Any, Any, T]]
-_Opener: TypeAlias = Callable[[], CheckpointTuple]
+type _Method[**P, T] = Callable[Concatenate[HivedSaver, P], Coroutine[Any, Any, T]]
+type _Opener = Callable[[], CheckpointTuple]
 
 
-def _twins(
+def _twins[**P, T](
     method: _Method[P, T],
-) -> tuple[Callable[Concatenate["HivedSaver", P], T], _Method[P, T]]:
+) -> tuple[Callable[Concatenate[HivedSaver, P], T], _Method[P, T]]:
     @functools.wraps(method)
-    def blocking(self: "HivedSaver", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def blocking(self: HivedSaver, /, *args: P.args, **kwargs: P.kwargs) -> T:
         return self._runtime.block_on(lambda: method(self, *args, **kwargs))
 
     @functools.wraps(method)
-    async def awaitable(self: "HivedSaver", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def awaitable(self: HivedSaver, /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._runtime.wait_for(lambda: method(self, *args, **kwargs))
 
     return blocking, awaitable

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 from itertools import takewhile
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from langgraph.store import base
 from langgraph.store.base import GetOp, ListNamespacesOp, Op, PutOp, Result, SearchItem, SearchOp
@@ -28,8 +28,8 @@ _ITEM = "langgraph-item"
 # A read that cannot tidy up has still read.
 _NOT_OURS_TO_WRITE = errors.PermissionDeniedError, errors.StaleAttemptError, errors.ConflictError
 
-_Vectors: TypeAlias = Mapping[str, Sequence[float]]
-_Puts: TypeAlias = dict[str, tuple[PutOp, list[str]]]
+type _Vectors = Mapping[str, Sequence[float]]
+type _Puts = dict[str, tuple[PutOp, list[str]]]
 """By kv key: the last put of a batch, and the texts to find it by."""
 
 

@@ -9,7 +9,7 @@ import copy
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
-from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
+from typing import Any, Concatenate
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
@@ -25,11 +25,9 @@ from hived_memory.integrations.langgraph.leaves import Leaves
 from hived_memory.integrations.langgraph.records import Entry, Record, Saved, Title, pack
 from hived_memory.journal.writer import NotResumedError
 
-P = ParamSpec("P")
-T = TypeVar("T")
-_Method: TypeAlias = Callable[Concatenate["Thread", P], Coroutine[Any, Any, T]]
-_Wait: TypeAlias = Callable[[], Awaitable[None]]
-_Change: TypeAlias = Callable[[Draft], bool | None]
+type _Method[**P, T] = Callable[Concatenate[Thread, P], Coroutine[Any, Any, T]]
+type _Wait = Callable[[], Awaitable[None]]
+type _Change = Callable[[Draft], bool | None]
 """It returns true if another is sure to follow, and can take this one along."""
 
 _SMALLEST_FULL_VOLUME = 32 * 1024
@@ -40,7 +38,7 @@ _CATCHING_UP_MILLISECONDS = 100
 class Turn:
     """One invocation of a graph. It may write as long as nobody else has moved the thread on."""
 
-    thread: "Thread"
+    thread: Thread
     tip: tuple[str, int]
     loops: WeakValueDictionary[str, Any] = field(default_factory=WeakValueDictionary)
     """What runs the graph and each subgraph, by namespace."""
@@ -51,12 +49,12 @@ class Turn:
         waiting_in = draft if draft.has_records else None
         return self.tip == draft.index.tip and self.waiting_in is waiting_in
 
-    def __deepcopy__(self, _: object) -> "Turn":  # It travels in configs, which get copied.
+    def __deepcopy__(self, _: object) -> Turn:  # It travels in configs, which get copied.
         return self
 
 
-def _exclusive(method: _Method[P, T]) -> _Method[P, T]:
-    async def exclusive(self: "Thread", /, *args: P.args, **kwargs: P.kwargs) -> T:
+def _exclusive[**P, T](method: _Method[P, T]) -> _Method[P, T]:
+    async def exclusive(self: Thread, /, *args: P.args, **kwargs: P.kwargs) -> T:
         self._runtime.check()  # First: after a fork, the lock may be held for good.
         return await self._explained(self._lock.holding(lambda: method(self, *args, **kwargs)))
 
@@ -80,7 +78,7 @@ class Thread:
         self._weigh_at = 0
 
     @_exclusive
-    async def read(self, query: Callable[[Index], T], *, is_fresh: bool = False) -> T:
+    async def read[T](self, query: Callable[[Index], T], *, is_fresh: bool = False) -> T:
         """It takes nothing over. Unless what we have `is_fresh`, it asks the server for news."""
         tenure = self._journal.tenure
         await self._journal.settle()
@@ -173,11 +171,11 @@ class Thread:
     def has(self, namespace: str, id: str | None) -> bool:
         return bool((index := self._index) and (namespace, id) in index.checkpoints)
 
-    async def _explained(self, work: Awaitable[T]) -> T:
+    async def _explained[T](self, work: Awaitable[T]) -> T:
         with self._journal.journal:
             try:
                 return await work
-            except (errors.ConflictError, NotResumedError):
+            except errors.ConflictError, NotResumedError:
                 raise errors.ConflictError(
                     f"somebody else has written to the thread {self.id!r:.80} during this call, "
                     "which stops here; run one call at a time on a thread"
@@ -215,7 +213,7 @@ class Thread:
     def _open(self, state: bytes) -> Index:
         return Index(self.id, records.open_volume(state) if state else ())
 
-    async def _answer(self, query: Callable[[Index], T]) -> T:
+    async def _answer[T](self, query: Callable[[Index], T]) -> T:
         assert self._index
         with suppress(NeedsEarlier):
             return query(self._index)

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Collection, Hashable, Iterable, Sequence
-from itertools import chain
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -34,7 +33,7 @@ class Parts(dict[Ref, Part]):
             case Shape.LIST:
                 return loaded
             case Shape.JOINED:
-                return list(chain.from_iterable(loaded))
+                return [*each for each in loaded]
             case Shape.DICT:
                 return dict(zip(*loaded, strict=True))
             case Shape.SNAPSHOT:

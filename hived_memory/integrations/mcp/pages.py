@@ -3,12 +3,12 @@
 import json
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any, TypeAlias
+from typing import Any
 
 from hived_memory.codec import tagging
 from hived_memory.types import Author
 
-Result: TypeAlias = dict[str, Any]
+type Result = dict[str, Any]
 
 MOST_CHARACTERS = 16_000
 _LONGEST_ROW_PART = 12_000
@@ -19,7 +19,7 @@ def as_json(data: object) -> str:
     """What a model stored reads as it was written, `$ref` and all. Only other data gets tags."""
     try:
         text = json.dumps(data, ensure_ascii=False, allow_nan=False, default=tagging.for_display)
-    except (TypeError, ValueError):  # A key or a number that JSON lacks.
+    except TypeError, ValueError:  # A key or a number that JSON lacks.
         text = json.dumps(tagging.for_display(data), ensure_ascii=False)
     return text.encode(errors="backslashreplace").decode()  # A lone surrogate would stop the SDK.
 

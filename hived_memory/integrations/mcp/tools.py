@@ -3,7 +3,7 @@
 import base64
 import codecs
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, SkipValidation, WithJsonSchema
 
@@ -15,8 +15,8 @@ from hived_memory.errors import InvalidInputError, NotFoundError
 from hived_memory.integrations.mcp.pages import Result, clipped, label, page, written
 from hived_memory.types import Entry, Event
 
-Blocks: TypeAlias = AsyncRunMemory | AsyncSharedMemory
-Function: TypeAlias = Callable[..., Awaitable[Result]]
+type Blocks = AsyncRunMemory | AsyncSharedMemory
+type Function = Callable[..., Awaitable[Result]]
 
 _JSON_TYPES = ("string", "number", "boolean", "object", "array", "null")
 # Declared as text, or the SDK would parse a string that happens to look like JSON.

@@ -2,7 +2,7 @@
 
 import copy
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from agents import Agent, Handoff, RunContextWrapper, Tool
 
@@ -22,13 +22,11 @@ from hived_memory.integrations.openai_agents.session import HivedSession
 from hived_memory.integrations.openai_agents.tools import recorded
 from hived_memory.integrations.recording import Recorder
 
-AnyAgent = TypeVar("AnyAgent", bound=Agent[Any])
-
 # The Runner reads one of these before it does anything else, and before it starts a task.
 _READ_AT_LAUNCH = frozenset({"tools", "output_type"})
 
 
-def durable(agent: AnyAgent, memory: RunMemory | AsyncRunMemory) -> AnyAgent:
+def durable[AnyAgent: Agent[Any]](agent: AnyAgent, memory: RunMemory | AsyncRunMemory) -> AnyAgent:
     """A copy of the agent whose runs go on after a kill, from the recorded replies and results."""
     if not isinstance(agent, Agent):
         raise InvalidInputError(f"expected an Agent, not {type(agent).__name__}")
@@ -95,7 +93,7 @@ class _Copier:
         self._copies: dict[int, tuple[Agent[Any], Any]] = {}
         """With its original, which keeps the id taken."""
 
-    def copy(self, agent: AnyAgent) -> AnyAgent:
+    def copy[AnyAgent: Agent[Any]](self, agent: AnyAgent) -> AnyAgent:
         if id(agent) not in self._copies:
             kind: Any = type(agent)
             made: Any = object.__new__(_durable_class(kind))

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypedDict, TypeVar
+from typing import Any, TypedDict
 
 from hived_memory import mapping
 from hived_memory.clients.runtime import Runtime
@@ -14,8 +14,7 @@ from hived_memory.errors import ConflictError, HivedMemoryError
 from hived_memory.integrations.recording import newer_format
 from hived_memory.types import Entry, Event
 
-T = TypeVar("T")
-Item: TypeAlias = Any
+type Item = Any
 
 _ADDED = "session.added"
 _POPPED = "session.popped"
@@ -99,7 +98,7 @@ class Conversation:
 
         await self._mutex.holding(clear)
 
-    async def _as_writer(self, write: Callable[[], Awaitable[T]]) -> T:
+    async def _as_writer[T](self, write: Callable[[], Awaitable[T]]) -> T:
         """A write that loses to another Run stored nothing, so it goes after that Run's."""
 
         async def once() -> T:
@@ -148,7 +147,7 @@ class Conversation:
         self._last_event = event.id
 
 
-def as_stored(value: T) -> T:
+def as_stored[T](value: T) -> T:
     """A copy that equals what a later attempt reads."""
     stored: T = payloads.decode(*payloads.encode(value, "the session's item"))
     return stored

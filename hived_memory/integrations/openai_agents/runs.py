@@ -54,7 +54,7 @@ class Run:
     @classmethod
     async def begin(
         cls, launch: Launch, context: RunContextWrapper[Any], turns: Turns | None = None
-    ) -> "Run":
+    ) -> Run:
         """With `turns`, the run is known by its turn in that session."""
         launch.has_begun = True
         recorder: Recorder = launch.agent.recorder

@@ -126,8 +126,8 @@ class _Recorded(AbstractCapability[Any]):
         return result
 
     async def before_node_run(
-        self, ctx: RunContext[Any], *, node: "AgentNode[Any]"
-    ) -> "AgentNode[Any]":
+        self, ctx: RunContext[Any], *, node: AgentNode[Any]
+    ) -> AgentNode[Any]:
         """Deferred results are part of the request too, and show only here."""
         units = current_units.get()
         if units and isinstance(node, UserPromptNode) and (given := node.deferred_tool_results):

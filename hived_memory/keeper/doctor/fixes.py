@@ -133,7 +133,8 @@ class Plan:
             "In mindD's config, add these entries to the list of namespaces, in place of any with "
             f"the same block and name.{guessed if self.declared is None else ''}",
             file="mindd",
-            yaml="namespaces:\n" + "".join(map(self._namespace, backends, backends.values())),
+            yaml="namespaces:\n"
+            + "".join(map(self._namespace, backends, backends.values(), strict=True)),
         )
         yield Step(
             "policy",

@@ -79,7 +79,7 @@ async def _count_hits(to: Clients, scope: Scope, records: int, mode: semantic.Se
 
 
 async def _artifact(to: Clients, scope: Scope) -> None:
-    async def chunks() -> AsyncGenerator[bytes, None]:
+    async def chunks() -> AsyncGenerator[bytes]:
         yield _BYTES
 
     id = scope.artifact_id(_NAME)

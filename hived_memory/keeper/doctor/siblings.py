@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from datetime import timedelta
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from hived_memory import mapping
 from hived_memory._wire import episodic, semantic
@@ -22,7 +22,7 @@ _NAME = "bait"
 _BAIT = b"bait"
 _LIFE = 120
 
-_Ways: TypeAlias = dict[str, Callable[[], Awaitable[bool]]]
+type _Ways = dict[str, Callable[[], Awaitable[bool]]]
 """By name, attempts that each say whether they got through."""
 
 
@@ -131,7 +131,7 @@ class _Pair:
         # The sibling's own event comes next, so a clipped Tail has something to send.
         await append(self._sibling, mine, mapping.dedup_key(mine, _NAME))
 
-        async def begins_with_bait(events: AsyncGenerator[episodic.Event, None]) -> bool:
+        async def begins_with_bait(events: AsyncGenerator[episodic.Event]) -> bool:
             async with aclosing(events):
                 return (await anext(events, episodic.Event())).id == bait.id
 
@@ -184,7 +184,7 @@ class _Pair:
     async def _artifact(self) -> _Ways:
         id, store = self._theirs.artifact_id(_NAME), self._sibling.artifact
 
-        async def chunks() -> AsyncGenerator[bytes, None]:
+        async def chunks() -> AsyncGenerator[bytes]:
             yield _BAIT
 
         async def get() -> bool:

@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections.abc import Callable, Collection, Coroutine, Mapping
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 from hived_memory import mapping
 from hived_memory._wire import semantic
@@ -18,7 +18,7 @@ from hived_memory.keeper.settings import Settings
 from hived_memory.mapping import Scope
 from hived_memory.tokens import SigningKey
 
-Status: TypeAlias = Literal["ok", "warning", "problem", "unchecked"]
+type Status = Literal["ok", "warning", "problem", "unchecked"]
 
 TENANT = PROBE_TENANTS[0]
 TOKEN_TTL = 600

@@ -93,7 +93,7 @@ class Record:
         raise _unavailable("other guards keep changing it")
 
     @staticmethod
-    def read_together(records: Collection["Record"]) -> None:
+    def read_together(records: Collection[Record]) -> None:
         """They are of one Colony. A Run without a record gets one, to be among them."""
         for record in records:
             if not record._seen.key:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from typing import Any, TypeAlias
+from typing import Any
 
 import grpc
 from grpc import StatusCode
@@ -15,7 +15,7 @@ from hived_memory.server.guard.tenancy import OWN_TOKEN_REFUSED
 from hived_memory.server.guard.upstream import Link, Upstream
 from hived_memory.server.listeners.pool import out_of_threads
 
-_Metadata: TypeAlias = list[tuple[str, str]]
+type _Metadata = list[tuple[str, str]]
 
 _LEAST_SILENCE = 0.1
 """A deadline that is shorter says nothing about the connection."""

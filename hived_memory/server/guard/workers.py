@@ -9,6 +9,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -24,6 +25,7 @@ from hived_memory.server.guard.server import Guard
 from hived_memory.server.log import ERROR
 from hived_memory.server.place import Place
 from hived_memory.server.shares.pace import BOARD_BYTES
+lazy from hived_memory.server.metrics import summed
 
 _START_SECONDS = 60.0
 _ANSWER_SECONDS = 10.0
@@ -55,7 +57,9 @@ class Crew(Place):
     def __init__(self, guard: Guard, size: int) -> None:
         super().__init__()
         self.guard = guard
-        self.board_file = os.memfd_create("hived-memory")
+        # Not in /tmp, which a container with a read-only root may lack.
+        with tempfile.TemporaryFile(dir="/dev/shm") as nameless:
+            self.board_file = os.dup(nameless.fileno())
         os.ftruncate(self.board_file, BOARD_BYTES)
         self.board = _board_in(self.board_file)
         self.is_stopping = threading.Event()
@@ -155,8 +159,6 @@ class _Other:
 
     def _bury_metrics(self) -> None:
         if self._metrics:
-            from hived_memory.server.metrics import summed
-
             counts = [each for each in self._metrics if each.type != "gauge"]
             self._metrics_of_the_dead = summed(self._metrics_of_the_dead + counts)
             self._metrics = []

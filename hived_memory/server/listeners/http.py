@@ -48,7 +48,7 @@ class Exchange:
         self._has_more = True
         self._unsent_bytes = 0
 
-    async def run(self, pool: Pool, answer: Callable[["Exchange"], None]) -> None:
+    async def run(self, pool: Pool, answer: Callable[[Exchange], None]) -> None:
         def work() -> None:
             try:
                 self.is_overflow = pool.is_overflow

@@ -12,7 +12,7 @@ from hived_memory.server.call import StatusError
 
 @dataclass(slots=True, eq=False)
 class Turn:
-    lane: "Lane"
+    lane: Lane
     run: Hashable
     weight: int
     share: int

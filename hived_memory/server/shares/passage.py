@@ -39,7 +39,7 @@ class Passage:
     _caller_since: float | None = None
     """Since when the call has been waiting for its caller, if it is."""
 
-    def __init__(self, limits: Limits, sweeper: Sweeper["Passage"], call: Call) -> None:
+    def __init__(self, limits: Limits, sweeper: Sweeper[Passage], call: Call) -> None:
         self._limits, self._sweeper, self._call, self._rpc = limits, sweeper, call, call.rpc
         self._lanes = limits.blocks[call.rpc.block]
         self._run = call.capability.tenant, call.capability.reach.author

@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 from typing import Any
+lazy from importlib.metadata import version
 
 from hived_memory import rpcs
 from hived_memory._wire import admin
@@ -70,8 +71,6 @@ class StubBackend:
         return store.space(call.capability.tenant if self._tenants_apart else None)
 
     def _list_namespaces(self, call: Call) -> admin.ListNamespacesResponse:
-        from importlib.metadata import version  # Slow to import, and rarely needed.
-
         server = admin.ServerInfo(version=version("hived-memory"), commit="hived-memory-stub")
         reply = admin.ListNamespacesResponse(server=server)
         namespaces = [*self._storeless, *(each.namespace for each in self._stores.copy().values())]

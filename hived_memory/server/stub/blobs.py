@@ -9,7 +9,7 @@ from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO
 
 from hived_memory.server.stub.disk import sync, sync_folder
 
@@ -86,7 +86,7 @@ class DiskBlobs:
                 os.close(folder)
 
 
-Blobs: TypeAlias = MemoryBlobs | DiskBlobs
+type Blobs = MemoryBlobs | DiskBlobs
 
 
 def _fill(file: BinaryIO, chunks: Iterable[bytes]) -> None:

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from hived_memory.clients.runtime import reentered
 from hived_memory.errors import ConfigError
@@ -21,8 +21,6 @@ from hived_memory.server.stub import schema
 from hived_memory.server.stub.blobs import Blobs, DiskBlobs, MemoryBlobs
 from hived_memory.server.stub.disk import WalFlusher
 from hived_memory.server.stub.pins import pin
-
-T = TypeVar("T")
 
 BUSY_SECONDS = 5.0
 """How long to wait for another process's transaction."""
@@ -61,7 +59,10 @@ class Database:
         with ExitStack() as opened:
             closed_last = opened.enter_context(ExitStack())
             self._connection = connection = sqlite3.connect(
-                path or ":memory:", BUSY_SECONDS, isolation_level=None, check_same_thread=False
+                path or ":memory:",
+                timeout=BUSY_SECONDS,
+                isolation_level=None,
+                check_same_thread=False,
             )
             opened.enter_context(closing(connection))
             self.execute = connection.execute
@@ -78,12 +79,12 @@ class Database:
                 self.blobs = DiskBlobs(Path(f"{path}-artifacts"))
             self._opened = opened.pop_all()
 
-    def read(self, work: Callable[[], T]) -> T:
+    def read[T](self, work: Callable[[], T]) -> T:
         """Run `work` on one snapshot."""
         with self.lock:
             return self._transaction("BEGIN", work)
 
-    def write(self, work: Callable[[], T], *, flush: bool = True) -> T:
+    def write[T](self, work: Callable[[], T], *, flush: bool = True) -> T:
         """Run `work` as one transaction. Without `flush`, the next write takes it to the disk."""
         with self.lock:
             try:
@@ -95,7 +96,7 @@ class Database:
             self.flush()
         return result
 
-    def _transaction(self, begin: str, work: Callable[[], T]) -> T:
+    def _transaction[T](self, begin: str, work: Callable[[], T]) -> T:
         if self._connection.in_transaction:
             raise reentered()
         with self._connection:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import batched
 
 from hived_memory._wire import kv
 from hived_memory.server.stub.store import Store, copy_map, unmet
@@ -52,8 +53,7 @@ class Kv(Store):
 
         def read() -> None:
             now = self.now()
-            for start in range(0, len(keys), _KEYS_PER_QUERY):
-                batch = keys[start : start + _KEYS_PER_QUERY]
+            for batch in batched(keys, _KEYS_PER_QUERY, strict=False):
                 marks = ",".join("?" * len(batch))
                 query = (
                     f"SELECT item, value FROM kv WHERE {_LIVE} AND key IN ({marks}) ORDER BY key"

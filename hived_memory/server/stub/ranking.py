@@ -4,9 +4,8 @@ import heapq
 import math
 import struct
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias
 
-Ranking: TypeAlias = list[tuple[str, float]]
+type Ranking = list[tuple[str, float]]
 """Ids with their scores, best first."""
 
 

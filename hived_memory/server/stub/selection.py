@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 
@@ -11,7 +11,7 @@ from hived_memory.mapping import SCOPE_STAMP
 from hived_memory.server.stub.database import Database
 from hived_memory.server.stub.store import invalid, quoted
 
-NumberReader: TypeAlias = Callable[[str], float | None]
+type NumberReader = Callable[[str], float | None]
 
 _ORDERINGS = {
     semantic.PREDICATE_OP_GT: operator.gt,

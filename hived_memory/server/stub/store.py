@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, MutableMapping
-from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
 from hived_memory.server.call import Clock, StatusError
@@ -33,7 +32,7 @@ class Namespace(NamedTuple):
     driver: str = "sqlite"
     dimensions: int = 0
     """The size of the semantic block's vectors. With 0, each scope has a size of its own."""
-    options: Mapping[str, Any] = MappingProxyType({})
+    options: Mapping[str, Any] = frozendict()
     """The backend's `options` in the config, for the quirks."""
     access: Any = None
     """The namespace's `access` section, likewise."""

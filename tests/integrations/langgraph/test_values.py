@@ -174,6 +174,19 @@ def test_the_classes_that_a_graph_names_need_no_declaration(next_saver):
         ]
 
 
+def test_a_class_that_a_node_imports_lazily_needs_no_declaration(next_saver):
+    def build():
+        module = {"__name__": "agent"}
+        exec(
+            "lazy from tests.codec.samples import Point\nnode = lambda _: {'value': Point(1)}",
+            module,
+        )
+        return chain(next_saver(), Anything, a=module["node"])
+
+    result = build().invoke({}, THREAD)
+    assert build().get_state(THREAD).values == result
+
+
 @pytest.mark.filterwarnings("ignore:create_react_agent")
 def test_an_agents_structured_output_needs_no_declaration(next_saver):
     class Model(GenericFakeChatModel):

@@ -95,7 +95,7 @@ class FsArtifacts(_InPaths):
                 metadata=sidecar.metadata,
             )
             set_instant(meta.created_at, sidecar.micros)
-        except (ValueError, AttributeError, RecursionError, msgspec.ValidationError):
+        except ValueError, AttributeError, RecursionError, msgspec.ValidationError:
             raise DriverError("artifact/fs: unmarshal meta: not an artifact's metadata") from None
         return meta
 
