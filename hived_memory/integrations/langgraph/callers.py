@@ -62,10 +62,10 @@ def checkpoint_of(loop: object) -> str | None:
     return getattr(loop, "checkpoint", {}).get("id")
 
 
-def is_busy(loop: object) -> bool:
-    """Whether a loop has work in the background, which is where it calls its saver."""
+def jobs_of(loop: object) -> int:
+    """How much a loop has still to do in the background, which is where it calls its saver."""
     executor = getattr(getattr(loop, "submit", None), "__self__", None)
-    return not all(future.done() for future in [*getattr(executor, "tasks", ())])
+    return sum(not future.done() for future in [*getattr(executor, "tasks", ())])
 
 
 def prefer_sync(frame: FrameType | None) -> None:

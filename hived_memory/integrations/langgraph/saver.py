@@ -206,6 +206,9 @@ class HivedSaver(BaseCheckpointSaver[Any]):
         thread, namespace, parent, turn = await self._locate(config)
         if not namespace:
             callers.check_found(config["configurable"])
+        if turn and not turn.waiting_in and callers.jobs_of(turn.loops.get(namespace)) > 1:
+            # This has overtaken its step's writes, which would then need a commit of their own.
+            await self._runtime.sleep(0)
         leaves, described = self._leaves, get_checkpoint_metadata(config, metadata)
         place = namespace, parent
         await thread.write(leaves, lambda it: it.put(leaves, place, checkpoint, described), turn)

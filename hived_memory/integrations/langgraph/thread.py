@@ -91,7 +91,7 @@ class Thread:
         # A stream shows an interrupt before it is saved, and its reader may resume it at once.
         last = self._turn
         for _ in range(_CATCHING_UP_MILLISECONDS):
-            if not (last and callers.is_busy(last.loops.get(""))):
+            if not (last and callers.jobs_of(last.loops.get(""))):
                 break
             await self._runtime.sleep(0.001)
         return await self._begin(leaves)
