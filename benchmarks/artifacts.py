@@ -1,4 +1,4 @@
-"""Uploads with our digest, against plain ones in 64 KiB chunks; and the memory that 1 GiB takes."""
+"""Uploads with our digest, against plain ones; and the memory that 1 GiB takes."""
 
 import asyncio
 import random
@@ -13,11 +13,19 @@ from hived_memory import Grant
 
 
 async def timed(interface: Interface, mebibytes: int) -> list[float]:
-    data, rounds = random.randbytes(mebibytes * 2**20), 30 if mebibytes == 1 else 3
+    """Ours; the baseline with the best size of chunk; and with the size that mindD's SDK uses."""
+    data, rounds = memoryview(random.randbytes(mebibytes * 2**20)), 30 if mebibytes == 1 else 3
+
+    def plain(size: int) -> object:
+        return baseline.upload(bytes(data[at : at + size]) for at in range(0, len(data), size))
+
     async with interface.open() as (memory, baseline):
-        return await race(
-            rounds, partial(memory.artifacts.put, "a", data), partial(baseline.upload, data)
+        ours, *theirs = await race(
+            rounds,
+            partial(memory.artifacts.put, "a", data.obj),
+            *(partial(plain, kibibytes * 1024) for kibibytes in (64, 256, 512, 1024)),
         )
+    return [ours, min(theirs), theirs[0]]
 
 
 CHILD = """
@@ -47,7 +55,9 @@ def main() -> None:
     with servers() as running:
         for interface in running.all:
             for mebibytes in (1, 64):
-                times = asyncio.run(timed(interface, mebibytes))
-                report(f"{interface.name}: upload of {mebibytes} MiB", *times, at_least=1.5)
+                ours, best, usual = asyncio.run(timed(interface, mebibytes))
+                what = f"{interface.name}: upload of {mebibytes} MiB, against"
+                report(f"{what} the best chunks", ours, best, at_least=1)
+                report(f"{what} 64 KiB chunks", ours, usual, at_least=1.5)
         if sys.platform == "linux":
             peak_memory(running.interfaces[0].grant())

@@ -17,8 +17,6 @@ from hived_memory import Event, Grant, rpcs
 from hived_memory._wire import artifact, episodic, kv
 from hived_memory.mapping import Scope
 
-_SDK_CHUNK = 64 * 1024
-
 
 async def done(result: Any) -> Any:
     """The result of a call, whichever kind of handle made it."""
@@ -49,7 +47,7 @@ class Baseline(ABC):
     @abstractmethod
     def append(self, type: str, payload: object) -> Any: ...
     @abstractmethod
-    def upload(self, data: bytes) -> Any: ...
+    def upload(self, chunks: Iterable[bytes]) -> Any: ...
     @abstractmethod
     def close(self) -> Any: ...
 
@@ -63,9 +61,6 @@ class Baseline(ABC):
                 await done(self.append(event.type, event.payload))
 
         return in_order()
-
-    def _chunks(self, data: bytes) -> Iterator[bytes]:
-        return (data[at : at + _SDK_CHUNK] for at in range(0, len(data), _SDK_CHUNK))
 
 
 class _Grpc(Baseline):
@@ -97,11 +92,11 @@ class _Grpc(Baseline):
         )
         return self._append(request, timeout=30, metadata=self._headers)
 
-    def upload(self, data: bytes) -> Any:
+    def upload(self, chunks: Iterable[bytes]) -> Any:
         def requests() -> Iterator[artifact.PutRequest]:
             id = f"{self._scope.artifact_prefix}baseline"
             yield artifact.PutRequest(init=artifact.PutInit(namespace="hived", id=id))
-            for chunk in self._chunks(data):
+            for chunk in chunks:
                 yield artifact.PutRequest(chunk=artifact.PutChunk(data=chunk))
 
         return self._upload(requests(), timeout=300, metadata=self._headers)
@@ -133,11 +128,11 @@ class _Http(Baseline):
         session, encoded = f"{self._scope.prefix}baseline", msgspec.json.encode(payload)
         return self._post(rpcs.EPISODIC_APPEND, sessionId=session, type=type, payload=encoded)
 
-    def upload(self, data: bytes) -> Any:
+    def upload(self, chunks: Iterable[bytes]) -> Any:
         def body() -> Iterator[bytes]:
             id = f"{self._scope.artifact_prefix}baseline"
             yield msgspec.json.encode({"init": {"namespace": "hived", "id": id}})
-            for chunk in self._chunks(data):
+            for chunk in chunks:
                 yield msgspec.json.encode({"chunk": {"data": chunk}})
 
         return self._client.post(rpcs.ARTIFACT_PUT.path, content=body()).raise_for_status()
@@ -189,9 +184,9 @@ class _Sqlite(Baseline):
             for event in events:
                 self.append(event.type, event.payload)
 
-    def upload(self, data: bytes) -> None:
+    def upload(self, chunks: Iterable[bytes]) -> None:
         with (draft := self._path.with_suffix(".draft")).open("wb") as file:
-            file.write(data)
+            file.writelines(chunks)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self._path.with_suffix(".artifact"))

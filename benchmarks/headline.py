@@ -23,7 +23,9 @@ async def on_a_server(running: Servers) -> None:
         times = [await distance.seconds_per_commit(far, events) for events in (10, 0)]
     report("20 ms away: a commit with 10 events, against one with none", *times)
     report("kv.put, against a bare Put", *await calls.timed(grpc, "kv.put", 200))
-    report("an upload of 1 MiB, against plain chunks", *await artifacts.timed(grpc, 1))
+    ours, best, usual = await artifacts.timed(grpc, 1)
+    report("an upload of 1 MiB, against the best size of plain chunks", ours, best)
+    report("the same, against the size that mindD's SDK uses", ours, usual)
     report("kv.put through the guard, against no guard", *await calls.guarded(running, "kv.put"))
 
 
