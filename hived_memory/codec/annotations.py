@@ -2,21 +2,32 @@
 
 import re
 import sys
-from annotationlib import Format, get_annotations
+from annotationlib import Format, call_evaluate_function, get_annotations
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import partial, reduce
 from types import FunctionType, LazyImportType, MethodType
-from typing import Annotated, Any, ClassVar, ForwardRef, Literal, NamedTuple, get_args, get_origin
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    ForwardRef,
+    Literal,
+    NamedTuple,
+    TypeAliasType,
+    Union,
+    get_args,
+    get_origin,
+)
 
 from hived_memory.codec.models import is_pydantic
 
 # Their classes are bases for everybody's, so they bring in neither subclasses nor annotations.
 _FOUNDATIONS = sys.stdlib_module_names | {"pydantic", "msgspec", "numpy", "typing_extensions"}
 # Where a type alias, a NewType and a TypeVar keep what they stand for.
-_MEANINGS = ("__value__", "__supertype__", "__bound__", "__constraints__", "__default__")
+_MEANINGS = ("value", "supertype", "bound", "constraints", "default")
 
 
 class Declaration(NamedTuple):
@@ -49,9 +60,9 @@ def result_of(function: Any) -> tuple[Any, FunctionType | None]:
     return None, None
 
 
-def enclosed(function: FunctionType, annotation: str) -> dict[str, type]:
-    """The local classes that a string annotation names, as far as the function uses them too."""
-    found = {}
+def enclosed(function: FunctionType, annotation: str) -> dict[str, Any]:
+    """The type parameters that a string annotation names, and local classes that the body uses."""
+    found = {name: each for name, each in _parameters(function).items() if name in annotation}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # Not assigned yet.
             if name in annotation and isinstance(cell.cell_contents, type):
@@ -103,9 +114,28 @@ def _parts(annotation: Any) -> Iterable[Any]:
     if type(annotation) is tuple:
         return annotation
     if type(annotation).__module__ in ("typing", "typing_extensions"):
-        with suppress(NameError):
-            return [getattr(annotation, name, None) for name in _MEANINGS]
+        return [_meaning(annotation, name) for name in _MEANINGS]
     return ()
+
+
+def _meaning(annotation: Any, name: str) -> Any:
+    try:
+        return getattr(annotation, f"__{name}__", None)
+    except Exception:  # Then it is a pair, as in `of`.
+        evaluate = getattr(annotation, f"evaluate_{name}")
+        partly = call_evaluate_function(evaluate, Format.FORWARDREF)
+        return partly, call_evaluate_function(evaluate, Format.STRING)
+
+
+def outermost(annotation: Any) -> list[type]:
+    """The classes that a whole value may have, behind any aliases and unions."""
+    origin = get_origin(annotation) or annotation
+    if isinstance(origin, TypeAliasType):
+        return outermost(_meaning(origin, "value"))
+    if origin is Union or origin is Annotated:
+        members = get_args(annotation)[: 1 if origin is Annotated else None]
+        return [each for member in members for each in outermost(member)]
+    return [origin if isinstance(origin, type) else object]
 
 
 def _brought_by(kind: Any) -> Iterator[Declaration]:
@@ -113,7 +143,9 @@ def _brought_by(kind: Any) -> Iterator[Declaration]:
         return
     for base in kind.__mro__:
         if base is kind or _package_of(base) not in _FOUNDATIONS:
-            names = ChainMap({base.__name__: base}, _module_names(base), dict(vars(base)))
+            own = {base.__name__: base} | _parameters(base)
+            names = ChainMap(own, _module_names(base), dict(vars(base)))
+            yield Declaration(vars(base).get("__extra_items__"), names)
             yield from (Declaration(each, names) for each in of(base).values())
             for generic in vars(base).get("__orig_bases__", ()):
                 yield Declaration(get_args(generic), names)
@@ -135,6 +167,10 @@ def _brought_by(kind: Any) -> Iterator[Declaration]:
 def _is_made_by_user(kind: type) -> bool:
     """As by make_dataclass or RootModel[...], which name their own module as the class's."""
     return getattr(sys.modules.get(kind.__module__), kind.__name__, None) is not kind
+
+
+def _parameters(owner: Any) -> dict[str, Any]:
+    return {each.__name__: each for each in owner.__type_params__}
 
 
 def _module_names(owner: Any) -> dict[str, Any]:

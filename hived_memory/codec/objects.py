@@ -15,7 +15,7 @@ from hived_memory.codec.models import Model, RootModel, is_pydantic, pydantic_de
 from hived_memory.errors import InvalidInputError
 
 _new, _set = object.__new__, object.__setattr__
-_WRAPPED = (str, int, float, bytes, list, dict)
+_WRAPPED = (str, int, float, bytes, list, dict, frozendict)
 
 SLOTTED: set[type] = set()
 """A framework's classes that are nothing but their slots. Its integration adds them."""
@@ -103,6 +103,13 @@ class _Record(Layout):
 class _Struct(_Record):
     """msgspec's, which only its constructor can make. That is msgspec's code, not the class's."""
 
+    def __init__(self, kind: Any) -> None:
+        # Not msgspec.structs.fields(), which fails if any name in an annotation is undefined.
+        names, defaults = kind.__struct_fields__, kind.__struct_defaults__
+        required = [msgspec.NODEFAULT] * (len(names) - len(defaults))
+        fields = (dataclasses.field(default=each) for each in (*required, *defaults))
+        super().__init__(kind, dict(zip(names, fields, strict=True)))
+
     def _built(self, fields: Values) -> Any:
         return self.kind(**fields)
 
@@ -180,7 +187,7 @@ class _Subclass(Wrapper):
     def data(self, value: Any) -> Any:
         if self._is_mutable:
             return self._base.copy(value)
-        return self._base.__getnewargs__(value)[0]
+        return self._base(self._base.__getnewargs__(value)[0])
 
 
 def is_model(kind: type) -> bool:
@@ -203,7 +210,7 @@ def _layout(kind: Any) -> Layout | None:
     if kind in SLOTTED:
         return _Record(kind, {name: dataclasses.field(default=None) for name in _slots(kind)})
     if issubclass(kind, msgspec.Struct) and not hasattr(kind, "__post_init__"):
-        return _Struct(kind, {field.name: field for field in msgspec.structs.fields(kind)})
+        return _Struct(kind)
     if issubclass(kind, tuple) and hasattr(kind, "_field_defaults"):
         return _NamedTuple(kind)
     base = next((each for each in kind.__mro__ if each in _WRAPPED or table.row_of(each)), None)

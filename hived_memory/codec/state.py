@@ -1,16 +1,16 @@
 """A state as msgpack, and back."""
 
 from contextlib import suppress
-from typing import Any, get_origin
+from typing import Any, TypeAliasType, TypeForm, get_origin
 
-from hived_memory.codec import layout, packing, validation
+from hived_memory.codec import annotations, layout, packing, validation
 from hived_memory.codec.classes import Classes, Undeclared
 from hived_memory.codec.objects import is_model
 from hived_memory.errors import InvalidInputError
 
 
 def check_kind(kind: object) -> None:
-    if kind is not None and not isinstance(kind, type) and get_origin(kind) is None:
+    if kind is not None and not isinstance(kind, type | TypeAliasType) and get_origin(kind) is None:
         raise InvalidInputError("pass the state's class itself, as in resume(State)")
 
 
@@ -22,7 +22,7 @@ def encode(state: object, classes: Classes) -> bytes:
     return packing.encode(state, classes)
 
 
-def decode(encoded: bytes, classes: Classes, kind: type[Any] | None = None) -> Any:
+def decode(encoded: bytes, classes: Classes, kind: TypeForm[Any] | None = None) -> Any:
     """A whole state that is an object is plain data, unless `kind` or `types` has its class."""
     classes = classes.including(kind)
     whole = packing.whole_object(encoded)
@@ -51,7 +51,4 @@ def _is_wanted(name: str, classes: Classes, kind: Any) -> bool:
         stored = (classes.listed if kind is None else classes).layout(name).kind
     except Undeclared:
         return False
-    wanted = get_origin(kind) or kind
-    if isinstance(wanted, type) and wanted.__module__ != "types":
-        return wanted in stored.__mro__
-    return True  # No kind, or a union.
+    return any(wanted in stored.__mro__ for wanted in annotations.outermost(kind))

@@ -96,7 +96,7 @@ _FACTORIES: dict[str | None, Any] = {None: None} | {
     kind.__name__: kind
     for kinds in (
         (bool, int, float, complex, str, bytes, bytearray, list, tuple, set, frozenset, dict),
-        (Counter, OrderedDict, defaultdict, deque, Decimal, Fraction, timedelta),
+        (frozendict, Counter, OrderedDict, defaultdict, deque, Decimal, Fraction, timedelta),
     )
     for kind in kinds
 }

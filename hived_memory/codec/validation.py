@@ -1,26 +1,28 @@
 """Plain data as the `kind` that the caller asks for. Format 1 stored every typed state so."""
 
 import dataclasses
+from collections.abc import Mapping, MutableMapping, MutableSequence, Sequence
 from datetime import datetime
-from typing import Any, get_origin
+from typing import Any, NoExtraItems, get_origin
 
 import msgspec
 
-from hived_memory.codec import survey
+from hived_memory.codec import annotations, survey
 from hived_memory.codec.layout import GONE
 from hived_memory.codec.limits import Refusal
 from hived_memory.codec.models import is_pydantic
 from hived_memory.errors import InvalidInputError
 
 _PLAIN = {type(None), bool, int, float, str, bytes, list, dict, tuple, set, frozenset, datetime}
+_CONTAINERS = {dict, frozendict, list, tuple, Mapping, MutableMapping, Sequence, MutableSequence}
 
 
 def validate(data: Any, kind: Any) -> Any:
-    container = dict if hasattr(kind, "__required_keys__") else get_origin(kind) or kind
-    is_container = container in (dict, list, tuple) and isinstance(data, container)
+    outer = {dict if hasattr(it, "__required_keys__") else it for it in annotations.outermost(kind)}
+    is_container = isinstance(data, tuple(outer & _CONTAINERS))
     if is_container and not _is_plain(data):
         return data  # Stored exactly. Converting would refuse a subclass, or flatten a Counter.
-    name = getattr(kind, "__name__", kind)
+    name = kind.__name__ if isinstance(kind, type) else kind
     way_out = "read it without a type and convert it"
     try:
         state = msgspec.convert(data, kind, builtin_types=(bytes, datetime), dec_hook=_convert)
@@ -38,8 +40,16 @@ def validate(data: Any, kind: Any) -> Any:
             f"({error}); {way_out}"
         ) from None
     if (gone := _dropped(data, state)) is not None:
+        if is_container and _takes_extra_items(kind):
+            return data
         raise InvalidInputError(f"the field state{gone} {GONE}", path=f"state{gone}")
     return state
+
+
+def _takes_extra_items(kind: Any) -> bool:
+    """msgspec drops the keys that a TypedDict does not list, even if it allows others."""
+    inside = annotations.declared_by([annotations.Declaration(kind)])
+    return any(getattr(it, "__extra_items__", NoExtraItems) is not NoExtraItems for it in inside)
 
 
 def _is_plain(data: Any) -> bool:
@@ -54,7 +64,7 @@ def _convert(kind: Any, data: Any) -> Any:
         return data
     if is_pydantic(kind):
         return kind.model_validate(data, strict=False, by_alias=False, by_name=True)
-    if kind.__module__.startswith("pathlib"):
+    if kind.__module__ == "pathlib":
         return kind(data)
     raise TypeError
 
@@ -70,18 +80,18 @@ def _place_of(error: msgspec.ValidationError) -> str:
 
 def _dropped(data: Any, built: Any) -> str | None:
     """The path of a key that validation left out, as it does with a field that was renamed."""
-    if data is built or type(data) not in (dict, list, tuple):
+    if data is built or not isinstance(data, Mapping | list | tuple):
         return None
     built = built.root if getattr(type(built), "__pydantic_root_model__", False) else built
-    kept, is_dict = _contents(built), type(data) is dict
-    if kept is None or is_dict != (type(kept) is dict):
+    kept, is_dict = _contents(built), isinstance(data, Mapping)
+    if kept is None or is_dict != isinstance(kept, Mapping):
         return None
-    if type(built) is dict and len(kept) == len(data) and kept.keys() != data.keys():
+    if kept is built and is_dict and len(kept) == len(data) and kept.keys() != set(data):
         kept = dict(zip(data, kept.values(), strict=True))  # The keys were converted.
     for key in data if is_dict else range(min(len(data), len(kept))):
         below = "" if is_dict and key not in kept else _dropped(data[key], kept[key])
         if below is not None:
-            is_field = is_dict and type(built) is not dict
+            is_field = is_dict and kept is not built
             return (f".{key!s:.40}" if is_field else f"[{key!r:.40}]") + below
     return None
 
@@ -95,4 +105,11 @@ def _contents(built: Any) -> Any:
         return {**vars(built), **(built.model_extra or {})}
     if dataclasses.is_dataclass(kind):
         return {each.name: getattr(built, each.name, None) for each in dataclasses.fields(kind)}
-    return built if kind in (dict, list, tuple) else None
+    if issubclass(kind, msgspec.Struct):
+        fields = dict(
+            zip(kind.__struct_encode_fields__, msgspec.structs.astuple(built), strict=True)
+        )
+        return fields | {kind.__struct_config__.tag_field: None}
+    if hasattr(kind, "__attrs_attrs__"):
+        return {each.name: getattr(built, each.name, None) for each in kind.__attrs_attrs__}
+    return built if kind in (dict, frozendict, list, tuple) else None

@@ -2,7 +2,7 @@
 
 import builtins
 from collections.abc import AsyncGenerator, Collection
-from typing import Any, overload
+from typing import Any, TypeForm, overload
 
 from hived_memory.clients.runtime import run_blocking
 from hived_memory.codec import state
@@ -62,11 +62,13 @@ class AsyncCheckpoints:
     @overload
     async def load(self, ref: str | int | None = None) -> Checkpoint[Any]: ...
     @overload
-    async def load[T](self, ref: str | int | None = None, *, kind: type[T]) -> Checkpoint[T]: ...
+    async def load[T](
+        self, ref: str | int | None = None, *, kind: TypeForm[T]
+    ) -> Checkpoint[T]: ...
     @overload
-    async def load[T](self, ref: str | int | None, kind: type[T]) -> Checkpoint[T]: ...
+    async def load[T](self, ref: str | int | None, kind: TypeForm[T]) -> Checkpoint[T]: ...
     async def load(
-        self, ref: str | int | None = None, kind: type[Any] | None = None
+        self, ref: str | int | None = None, kind: TypeForm[Any] | None = None
     ) -> Checkpoint[Any]:
         """The checkpoint with this ref or step; by default the latest. It takes nothing over."""
         with self._journal as journal:
@@ -84,9 +86,9 @@ class Checkpoints(Blocking[AsyncCheckpoints]):
     @overload
     def load(self, ref: str | int | None = None) -> Checkpoint[Any]: ...
     @overload
-    def load[T](self, ref: str | int | None = None, *, kind: type[T]) -> Checkpoint[T]: ...
+    def load[T](self, ref: str | int | None = None, *, kind: TypeForm[T]) -> Checkpoint[T]: ...
     @overload
-    def load[T](self, ref: str | int | None, kind: type[T]) -> Checkpoint[T]: ...
+    def load[T](self, ref: str | int | None, kind: TypeForm[T]) -> Checkpoint[T]: ...
     def load(self, ref: str | int | None = None, kind: Any = None) -> Checkpoint[Any]:
         """The checkpoint with this ref or step; by default the latest. It takes nothing over."""
         return run_blocking(self._core.load(ref, kind))

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, overload
+from typing import Any, TypeForm, overload
 
 from hived_memory.clients.runtime import run_blocking
 from hived_memory.codec import state as state_codec
@@ -47,8 +47,8 @@ class AsyncSteps:
     @overload
     async def resume(self) -> Resumed[Any]: ...
     @overload
-    async def resume[T](self, kind: type[T]) -> Resumed[T | None]: ...
-    async def resume(self, kind: type[Any] | None = None) -> Resumed[Any]:
+    async def resume[T](self, kind: TypeForm[T]) -> Resumed[T | None]: ...
+    async def resume(self, kind: TypeForm[Any] | None = None) -> Resumed[Any]:
         """Take the journal over and return its last committed state, as a `kind` if one is given.
 
         From here on, every earlier attempt is refused.
@@ -149,7 +149,7 @@ class Steps[StepsCore: AsyncSteps](Blocking[StepsCore]):
     @overload
     def resume(self) -> Resumed[Any]: ...
     @overload
-    def resume[T](self, kind: type[T]) -> Resumed[T | None]: ...
+    def resume[T](self, kind: TypeForm[T]) -> Resumed[T | None]: ...
     def resume(self, kind: Any = None) -> Resumed[Any]:
         """Take the journal over and return its last committed state, as a `kind` if one is given.
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractContextManager, suppress
-from typing import Any, Self
+from typing import Any, Self, TypeForm
 
 from hived_memory import errors, telemetry
 from hived_memory.codec import state as state_codec
@@ -45,7 +45,7 @@ class OpenJournal:
         self.context.namespace("kv")
         self.context.namespace("episodic")
 
-    def declare(self, kind: type[Any] | None) -> None:
+    def declare(self, kind: TypeForm[Any] | None) -> None:
         state_codec.check_kind(kind)
         if kind is not None:
             self.classes = self.classes.including(kind)
