@@ -16,7 +16,8 @@ _PATHS = {"unix": "unix:", "sqlite": "sqlite:///"}
 """What comes before the path, in the schemes that have one."""
 _PEM = re.compile(rb"(?!\xef\xbb\xbf).*?-----BEGIN ", re.DOTALL)  # Not after a BOM.
 _ADDRESS = re.compile(
-    r"(?P<host>\[[0-9a-fA-F:.]+\]|[\w.-]+)(?::(?P<port>[0-9]{1,5}))?(?P<path>(?:/[\w.~-]+)*)/*"
+    r"(?P<host>\[[0-9a-fA-F:.]+\]|(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?)"
+    r"(?::(?P<port>[0-9]{1,5}))?(?P<path>(?:/[\w.~-]+)*)/*"
 )
 
 

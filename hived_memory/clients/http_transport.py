@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Generator, Iterator
 from contextlib import aclosing, closing, suppress
 from functools import cache
+from importlib.util import find_spec
 from typing import Any
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -25,6 +26,8 @@ from hived_memory.rpcs import EPISODIC_TAIL, Reply, Request, Rpc
 
 _Body = bytes | AsyncGenerator[bytes]
 _CHUNKED = "transfer-encoding", "chunked"
+# A request that names no encoding lets a proxy compress the reply.
+_FORMAT = ("content-type", "application/json"), ("accept-encoding", "identity")
 _STATUS_NAMES = {code.value[0]: code.name for code in grpc.StatusCode}
 
 
@@ -65,7 +68,7 @@ class _Gateway(ABC):
         host = ":".join(part.encode("idna").decode() for part in url.netloc.split(":"))
         base = f"{url.scheme}://{host}{quote(url.path)}"
         self._url = cache(lambda rpc: httpcore.URL(base + rpc.path))
-        self._headers = ("host", host), ("content-type", "application/json")
+        self._headers = ("host", host), *_FORMAT
 
     @abstractmethod
     def _post(
@@ -242,9 +245,16 @@ def _proxy_for(endpoint: Endpoint) -> httpcore.Proxy | None:
     proxies = getproxies()
     if not (proxy := proxies.get(endpoint.scheme) or proxies.get("all")):
         return None
-    url = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
-    auth = unquote_to_bytes(url.username or ""), unquote_to_bytes(url.password or "")
-    return httpcore.Proxy(url.geturl(), auth if any(auth) else None)
+    problem = "is not a URL such as http://proxy:3128; correct it"
+    with suppress(ValueError, TypeError):
+        url = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+        if url.scheme.startswith("socks5") and not find_spec("socksio"):
+            problem = "is a SOCKS proxy; install socksio"
+        elif url.hostname and url.scheme in ("http", "https", "socks5", "socks5h"):
+            auth = unquote_to_bytes(url.username or ""), unquote_to_bytes(url.password or "")
+            return httpcore.Proxy(url.geturl(), auth if any(auth) else None)
+    variable = f"{endpoint.scheme if proxies.get(endpoint.scheme) else 'all'}_proxy".upper()
+    raise errors.ConfigError(f"{variable} {problem}, or add the endpoint's host to NO_PROXY")
 
 
 def _ssl_context(tls: TLS) -> ssl.SSLContext:

@@ -30,6 +30,7 @@ def test_understood(text, understood, is_local):
         ("\n", "empty"),
         ("mind", "no port"),
         ("::1:7777", "brackets"),
+        ("http://mind..svc", "not a host"),
         ("mind:77777", "1 to 65535"),
         ("tcp://mind:7777", "unknown scheme"),
         ("mind:7777/v1", "has a path"),

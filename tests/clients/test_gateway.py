@@ -39,6 +39,7 @@ def test_a_miss_is_an_empty_object(memory, reply):
     headers = route.calls.last.request.headers
     assert headers["x-mindd-capability"].startswith("v4.public.")
     assert headers["grpc-timeout"] == "10001m"
+    assert headers["accept-encoding"] == "identity"
 
 
 def test_defaults_are_left_out_and_new_fields_ignored(memory, reply):
@@ -115,3 +116,12 @@ def test_mindds_miscoded_errors_get_the_right_kind(memory, reply, code, message,
         memory.artifacts.put("a", b"v")
     assert type(refusal.value) is error
     assert str(refusal.value).isprintable()
+
+
+@pytest.mark.parametrize("proxy", ["ftp://u:secret@127.0.0.1:1", "u:secret@127.0.0.1:x", "http://"])
+def test_a_proxy_variable_that_cannot_work_is_named(hive, open_memory, monkeypatch, proxy):
+    monkeypatch.setenv("http_proxy", proxy)
+    monkeypatch.setenv("no_proxy", "")
+    with pytest.raises(ConfigError, match="HTTP_PROXY is not a URL") as refusal:
+        open_memory(Grant("http://mind.test", hive.grant().token)).kv.get("k")
+    assert "secret" not in str(refusal.value)
