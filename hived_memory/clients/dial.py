@@ -2,6 +2,7 @@
 
 from pkgutil import resolve_name
 
+from hived_memory.clients import aside
 from hived_memory.clients.endpoint import TLS, Endpoint
 from hived_memory.clients.runtime import Runtime, Threads
 from hived_memory.clients.transport import Transport
@@ -18,6 +19,7 @@ def dial(endpoint: Endpoint, tls: TLS | None, runtime: Runtime) -> Transport:
     if endpoint.is_file:
         transport: Transport = resolve_name(_BLOCKING_FILE if blocking else _ASYNC_FILE)(endpoint)
         return transport
-    if endpoint.is_http:
-        return (BlockingHttp if blocking else AsyncHttp)(endpoint, tls)
-    return (BlockingGrpc if blocking else AsyncGrpc)(endpoint, tls)
+    if not blocking:
+        return (AsyncHttp if endpoint.is_http else AsyncGrpc)(endpoint, tls)
+    # Imported aside: an interrupt in the import of grpc or asyncio leaves it broken for good.
+    return aside.call(lambda: BlockingHttp if endpoint.is_http else BlockingGrpc)(endpoint, tls)

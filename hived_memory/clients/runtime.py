@@ -352,7 +352,7 @@ class Worker:
             is_running = self._running
         if is_running:
             self._signal.notify()
-        else:
+        elif not sys.is_finalizing():  # No thread can start then.
             self._runtime.spawn(self._run, self._name)
 
     def stop(self) -> None:

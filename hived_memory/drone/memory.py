@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Self, TypedDict, TypeForm, Unpack
 
 from hived_memory import mapping, telemetry
 from hived_memory.clients.connection import DEFAULT_RETRY_FOR, DEFAULT_TIMEOUT, Connection
@@ -33,7 +33,7 @@ _CLOSING_PATIENCE = 2.0
 class Options(TypedDict, total=False):
     """The keywords of a handle."""
 
-    types: Iterable[type[Any]]
+    types: Iterable[TypeForm[Any]]
     """The classes that stored objects may be rebuilt from."""
     renew: Renew | None
     """Returns a fresh token or Grant. Called before the token expires, and if it is refused."""
@@ -145,6 +145,8 @@ class AsyncRunMemory(AsyncBlocks, AsyncCalls, _Handle):
         try:
             connection.check()
         except UsageError:  # Closed already, or its connection is another process's or loop's.
+            return
+        if not connection.runtime.can_clean_up:  # The next attempt ships what is left.
             return
         longest_call, connection.timeout = (
             connection.timeout,

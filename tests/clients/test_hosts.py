@@ -73,6 +73,46 @@ def test_a_fork_beside_a_busy_handle_harms_neither_side(python):
     assert python("-c", program) == ["0", "0", "0", "3000000"]
 
 
+def test_an_interrupt_in_the_first_calls_imports_breaks_nothing(python):
+    program = """
+        import os, signal, sys, threading
+        from hived_memory import RunMemory
+
+        def interrupt(event, arguments):
+            if event == "import" and arguments[0] == "asyncio.streams":
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        with RunMemory.from_bootstrap(os.environ["BOOTSTRAP"]) as memory:
+            sys.addaudithook(interrupt)
+            try:
+                memory.resume()
+            except KeyboardInterrupt:
+                signal.signal(signal.SIGINT, signal.SIG_IGN)
+                print(memory.resume().step)
+    """
+    assert python("-c", program) == ["0"]
+
+
+def test_a_handle_commits_and_closes_while_the_interpreter_shuts_down(python):
+    program = """
+        import os
+        from hived_memory import Event, RunMemory
+
+        def steps():
+            with RunMemory.from_bootstrap(os.environ["BOOTSTRAP"]) as memory:
+                memory.resume()
+                try:
+                    yield
+                except GeneratorExit:
+                    memory.commit("last", events=[Event("end", 1)])
+            print(memory.step)
+
+        next(unfinished := steps())
+    """
+    assert python("-c", program) == ["1"]
+
+
 def test_under_gevent_a_waiting_call_lets_other_greenlets_run(python):
     program = """
         from gevent import monkey, spawn
