@@ -142,7 +142,7 @@ class HivedSaver(BaseCheckpointSaver[Any]):
         thread, namespace, id, turn = await self._locate(config)
         leaves = self._leaves
         if caller and caller.will_write and not namespace:
-            turn = await thread.begin(leaves)
+            turn = await thread.begin(leaves, is_update=not caller.loop)
             config["configurable"][callers.TURN] = caller.configurable[callers.TURN] = turn
         if caller and caller.loop and turn:
             turn.loops[namespace] = caller.loop

@@ -40,6 +40,7 @@ class Turn:
 
     thread: Thread
     tip: tuple[str, int]
+    is_update: bool
     loops: WeakValueDictionary[str, Any] = field(default_factory=WeakValueDictionary)
     """What runs the graph and each subgraph, by namespace."""
     waiting_in: Draft | None = None
@@ -74,7 +75,8 @@ class Thread:
         self._index: Index | None = None
         self._draft: Draft | None = None
         """Set while the index is that of the journal's writer, and no change is half made."""
-        self._turn: Turn | None = None
+        self._running: Turn | None = None
+        """The latest turn that is not an update."""
         self._weigh_at = 0
 
     @_exclusive
@@ -86,22 +88,25 @@ class Thread:
             await self._refresh()
         return await self._answer(query)
 
-    async def begin(self, leaves: Leaves) -> Turn:
+    async def begin(self, leaves: Leaves, *, is_update: bool) -> Turn:
         """Take the thread over, for a graph that is about to run or to update it."""
         # A stream shows an interrupt before it is saved, and its reader may resume it at once.
-        last = self._turn
+        last = self._running
         for _ in range(_CATCHING_UP_MILLISECONDS):
             if not (last and callers.jobs_of(last.loops.get(""))):
                 break
             await self._runtime.sleep(0.001)
-        return await self._begin(leaves)
+        return await self._begin(leaves, is_update)
 
     @_exclusive
-    async def _begin(self, leaves: Leaves) -> Turn:
-        if (draft := await self._take(leaves)).has_records:
-            await self._commit(leaves, draft)()
-        self._turn = Turn(self, (self._draft or draft).index.tip)
-        return self._turn
+    async def _begin(self, leaves: Leaves, is_update: bool) -> Turn:
+        draft = await self._take(leaves)
+        turn = Turn(self, draft.index.tip, is_update)
+        if draft.has_records:
+            await self._commit(leaves, draft, turn, self._spared_by(turn, draft))()
+        if not is_update:
+            self._running = turn
+        return turn
 
     async def write(self, leaves: Leaves, change: _Change, turn: Turn | None) -> None:
         if finish := await self._queue(leaves, change, turn):
@@ -119,20 +124,24 @@ class Thread:
             draft = await self._take(leaves)
         if turn and not turn.can_write(draft):
             raise errors.ConflictError("")
+        spared = self._spared_by(turn, draft)
         try:
             can_wait = change(draft)
         except Exception:
             if turn:  # No checkpoint will follow, for the writes before this or after.
                 turn.loops.clear()
             if draft.has_records:
-                await self._commit(leaves, draft)()
-                if turn:
-                    turn.tip, turn.waiting_in = draft.index.tip, None
+                await self._commit(leaves, draft, turn, spared)()
             raise
-        finish = None if can_wait else self._commit(leaves, draft)
-        if turn:
-            turn.tip, turn.waiting_in = draft.index.tip, None if finish else draft
-        return finish
+        if turn and can_wait:
+            turn.waiting_in = draft
+            return None
+        return self._commit(leaves, draft, turn, spared)
+
+    def _spared_by(self, turn: Turn | None, draft: Draft) -> Turn | None:
+        """To LangGraph, an update during a run is a branch, and the run goes on beside it."""
+        running = self._running
+        return running if turn and turn.is_update and running and running.can_write(draft) else None
 
     @_exclusive
     async def drop(self, leaves: Leaves, is_doomed: Callable[[Index, Saved], bool]) -> None:
@@ -163,7 +172,7 @@ class Thread:
 
     async def _release(self) -> None:
         """Give back the memory. The next call loads the thread again."""
-        self._index = self._draft = self._turn = None
+        self._index = self._draft = self._running = None
         await self._journal.release()
 
     rest = _exclusive(_release)
@@ -224,10 +233,11 @@ class Thread:
                     return query(self._index)
         raise records.damaged("the history")
 
-    def _commit(self, leaves: Leaves, draft: Draft) -> _Wait:
+    def _commit(self, leaves: Leaves, draft: Draft, *turns: Turn | None) -> _Wait:
+        """The turns may go on writing after it."""
         self._index = self._draft = None
         entry, events = draft.finish()
-        size = self._journal.size
+        size, tip = self._journal.size, draft.index.tip
         packed = pack(replace(entry, title=draft.index.title) if (is_first := not size) else entry)
         if size > max(self._weigh_at, _SMALLEST_FULL_VOLUME):
             whole = pack(first := self._next_volume(leaves, draft, entry.records))
@@ -237,6 +247,8 @@ class Thread:
                 draft = Draft(Index(self.id, [first]), tells=self._tells)
         finish = self._journal.append(packed, events, restart=is_first)
         self._index, self._draft = draft.index, draft
+        for turn in filter(None, turns):
+            turn.tip, turn.waiting_in = tip, None
         return finish
 
     def _next_volume(self, leaves: Leaves, draft: Draft, new: list[Record]) -> Entry:

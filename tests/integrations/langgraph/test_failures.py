@@ -121,6 +121,21 @@ def test_of_two_updates_at_once_the_loser_is_told(next_saver):
     assert graph.get_state(THREAD).values == {"notes": ["a", "quick"]}
 
 
+@pytest.mark.parametrize("schema", [Notes, DeltaNotes])
+def test_an_update_during_a_run_is_a_branch_beside_it(next_saver, schema):
+    branches = []
+
+    def editing(_):
+        branches.extend(graph.update_state(THREAD, {"notes": [n]}, "b") for n in "xy")
+        return {"notes": ["a"]}
+
+    graph = chain(next_saver(), schema, a=editing, b=note("b"))
+    assert graph.invoke({"notes": [1]}, THREAD) == {"notes": [1, "a", "b"]}
+    reader = chain(next_saver(), schema, a=editing, b=note("b"))
+    assert reader.get_state(THREAD).values == {"notes": [1, "a", "b"]}
+    assert reader.get_state(branches[-1]).values == {"notes": [1, "x", "y"]}
+
+
 def test_a_replaced_attempt_is_refused_and_stays_so(next_saver):
     old = graph_of(next_saver())
     old.invoke({"notes": ["old"]}, THREAD)
