@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, TypeAliasType, cast, get_args, get_origin
 from weakref import WeakKeyDictionary
 
@@ -41,6 +41,7 @@ _WRAPPERS = {
     MethodType: ["__func__", "__self__"],
     partial: ["func", "args", "keywords"],
 }
+_MAPS = dict | frozendict | MappingProxyType
 _LARGEST_SEARCHED = 1000  # A longer list or dict is data.
 
 
@@ -102,8 +103,8 @@ def _mentioned_by(graph: object) -> Iterator[Any]:
 
 def _parts_of(value: Any) -> Iterable[Any]:
     kind = type(value)
-    if isinstance(value, list | tuple | set | dict):
-        items = value.values() if isinstance(value, dict) else value
+    if isinstance(value, _MAPS | list | tuple | set | frozenset):
+        items = value.values() if isinstance(value, _MAPS) else value
         return [kind, *items] if len(value) <= _LARGEST_SEARCHED else ()
     if kind is FunctionType:
         enclosed = [value.__closure__, value.__defaults__, value.__kwdefaults__]

@@ -41,11 +41,11 @@ def _test(key: str, wanted: Any) -> Test:
         known = ", ".join(["$eq", "$ne", *_ORDERINGS])
         raise InvalidInputError(f"a filter has no operator {key!r:.40}; use {known}")
     test = test_of(wanted) if isinstance(wanted, Mapping) else _test("$eq", wanted)
-    return lambda value: isinstance(value, dict) and test(_field(value, key))
+    return lambda value: isinstance(value, Mapping) and test(_field(value, key))
 
 
 def _field(value: Any, key: str) -> Any:
-    if not isinstance(value, dict):
+    if not isinstance(value, Mapping):
         return None
     first, dot, rest = key.partition(".")
     return _field(value.get(first), rest) if dot and key not in value else value.get(key)

@@ -220,7 +220,7 @@ def _labels(namespace: Sequence[str], fields: Mapping[str, Any] | None) -> dict[
 
 
 def _as_json(value: Any) -> Any:
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {str(name): _as_json(item) for name, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return list(map(_as_json, value))

@@ -62,6 +62,14 @@ def test_searches_and_listings_match_langgraphs_store(memory):
         stores[0].search((), filter={"n": {"$like": 1}})
 
 
+def test_filters_and_indexed_fields_reach_into_a_frozendict(memory):
+    store = HivedStore(memory)
+    store.put(("u",), "a", {"pet": frozendict(kind="dog")}, index=["pet.kind"])
+    for filter in {"pet": {"kind": "dog"}}, {"pet.kind": "dog"}:
+        assert found(store.search(("u",), filter=filter)) == [(("u",), "a")]
+    assert store.search(("u",), query="dog")[0].score is not None
+
+
 @pytest.mark.parametrize(
     "index", [None, {"dims": 26, "embed": embed, "fields": ["text", "more[*]"]}]
 )

@@ -162,9 +162,11 @@ def test_the_classes_that_a_graph_names_need_no_declaration(next_saver):
     def enclosing(kind):
         return lambda _: {"value": kind(Total=5)}
 
+    kinds = frozendict(plan=Plan)
     for schema, node, expected in [
         (Planned, lambda _: {"plans": {"a": [globals()["Plan"]("ship")]}}, {"a": [Plan("ship")]}),
         (Anything, lambda _: {"value": Plan("ship")}, Plan("ship")),
+        (Anything, lambda _: {"value": kinds["plan"]("look up")}, Plan("look up")),
         (Anything, enclosing(Answer), Answer(Total=5)),
     ]:
         config = thread(repr(expected))
