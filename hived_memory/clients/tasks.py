@@ -22,6 +22,8 @@ _holds = contextvars.ContextVar[tuple[object, ...]]("hived_memory_holds", defaul
 
 
 class Tasks(Runtime):
+    """Makes its own tasks: a loop's factory may start one eagerly, on the caller's stack."""
+
     def __init__(self) -> None:
         super().__init__()
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -59,7 +61,7 @@ class Tasks(Runtime):
 
         waiter: _Waiter[T] = _Waiter()
         waiter.on_cancel = abandon
-        self._tasks.add(task := asyncio.create_task(report()))
+        self._tasks.add(task := asyncio.Task(report()))
         return await waiter
 
     def caller(self) -> object:
@@ -77,7 +79,7 @@ class Tasks(Runtime):
 
     def spawn(self, job: Job[None], name: str) -> None:
         # An empty context, so that the job's spans are not children of whatever started it.
-        task = asyncio.create_task(job(), name=name, context=contextvars.Context())
+        task = asyncio.Task(job(), name=name, context=contextvars.Context())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 

@@ -46,6 +46,7 @@ def filled(message, dice):
     return message
 
 
+@pytest.mark.filterwarnings("ignore:invalid character:FutureWarning:google.protobuf")
 def test_each_side_reads_what_the_other_writes():
     dice = random.Random(1)
     for kind in [kind for rpc in rpcs.ALL for kind in (rpc.request, rpc.reply)] * 10:
