@@ -41,7 +41,7 @@ _WRAPPERS = {
     MethodType: ["__func__", "__self__"],
     partial: ["func", "args", "keywords"],
 }
-_MAPS = dict | frozendict | MappingProxyType
+_MAPS = dict, frozendict, MappingProxyType
 _LARGEST_SEARCHED = 1000  # A longer list or dict is data.
 
 
@@ -103,7 +103,7 @@ def _mentioned_by(graph: object) -> Iterator[Any]:
 
 def _parts_of(value: Any) -> Iterable[Any]:
     kind = type(value)
-    if isinstance(value, _MAPS | list | tuple | set | frozenset):
+    if isinstance(value, (*_MAPS, list, tuple, set, frozenset)):
         items = value.values() if isinstance(value, _MAPS) else value
         return [kind, *items] if len(value) <= _LARGEST_SEARCHED else ()
     if kind is FunctionType:
