@@ -73,10 +73,6 @@ def newer_format(journal: str) -> ConfigError:
     )
 
 
-def is_inside_call() -> bool:
-    return _enclosing.get() is not None
-
-
 @dataclass
 class _Claim:
     """A run's hold on its recording."""

@@ -19,7 +19,7 @@ from hived_memory.integrations.openai_agents.runs import (
     waiting_launch,
 )
 from hived_memory.integrations.openai_agents.session import HivedSession
-from hived_memory.integrations.openai_agents.tools import recorded
+from hived_memory.integrations.openai_agents.tools import recorded, reopening
 from hived_memory.integrations.recording import Recorder
 
 # The Runner reads one of these before it does anything else, and before it starts a task.
@@ -101,6 +101,7 @@ class _Copier:
             self._copies[id(agent)] = agent, made
             record_replies(made)
             made.tools = [recorded(tool) for tool in agent.tools]
+            made.output_guardrails = [reopening(each) for each in agent.output_guardrails]
             made.handoffs = [self._handoff(each) for each in agent.handoffs]
         known: AnyAgent = self._copies[id(agent)][1]
         return known

@@ -5,7 +5,9 @@ and has no public hook around a run. Yet both decide which run a later attempt m
 the Runner first looks at a durable agent, the Runner's own arguments are read from the stack.
 """
 
+import asyncio
 import inspect
+import weakref
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from types import FrameType
@@ -37,6 +39,21 @@ class Launch:
         ids = arguments["conversation_id"], arguments["previous_response_id"]
         self.request = request_for(asked, *ids)
         self.has_begun = False
+        # Only Runner.run is a coroutine. The task of a streamed run has yet to be made.
+        is_blocking = frames[0].f_code.co_name == "run_sync"
+        self._runner = asyncio.current_task() if is_blocking else frames[0].f_generator
+
+    def watch(self) -> Callable[[], bool]:
+        """Tells if the run has stopped, which the SDK reports to no hook unless it succeeded."""
+        # Weak, since this is kept until another run begins.
+        reference: Callable[[], Any] = weakref.ref(self._runner or asyncio.current_task())
+
+        def has_stopped() -> bool:
+            if isinstance(runner := reference(), asyncio.Task):
+                return runner.done() or bool(runner.cancelling())
+            return not (runner and runner.cr_frame)
+
+        return has_stopped
 
 
 def request_for(

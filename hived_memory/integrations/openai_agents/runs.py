@@ -4,6 +4,8 @@ A live request is the SDK's own, with its provider, settings and retries: the re
 a hook, before any tool starts. Only a recorded reply comes from a stand-in for the model.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, NoReturn
@@ -25,17 +27,16 @@ from hived_memory.integrations.fingerprint import fingerprint
 from hived_memory.integrations.openai_agents import replies
 from hived_memory.integrations.openai_agents.launch import Launch, latest_launch
 from hived_memory.integrations.openai_agents.turns import Turn, Turns
-from hived_memory.integrations.openai_agents.watch import Watch
 from hived_memory.integrations.recording import Recorder, Recording
 
 
 class Run:
-    def __init__(self, recording: Recording, usage: Usage, watch: Watch | None = None) -> None:
+    def __init__(self, recording: Recording, usage: Usage, *, is_tool: bool = False) -> None:
         self.recording = recording
         self.usage = usage
         """All the contexts of one run share this object, so it identifies the run."""
-        self.watch = watch
-        """None for an agent that is used as a tool, whose run ends with that call."""
+        self.is_tool = is_tool
+        """The run of an agent that is used as a tool ends with that call."""
         self.turn = Turn(recording.uuid)
         self.agent: Agent[Any] | None = None
         """The durable agent whose request is next."""
@@ -58,7 +59,7 @@ class Run:
         """With `turns`, the run is known by its turn in that session."""
         launch.has_begun = True
         recorder: Recorder = launch.agent.recorder
-        usage, watch, request = context.usage, Watch(context), launch.request
+        usage, request = context.usage, launch.request
         if launch.is_resumed:
             # A RunState's usage tells how far it had got, and its input ends with the prompt.
             progress = context.turn_input[-1:], usage.requests, usage.total_tokens
@@ -66,11 +67,10 @@ class Run:
         turn, choose = Turn(request=request, is_at_input=bool(launch.input)), None
         if turns:
             choose = partial(turns.choose, turn)
-            watch.note_session_read()
         recording = await recorder.begin(
-            launch.agent.name, request, context.context, watch.has_stopped, choose
+            launch.agent.name, request, context.context, launch.watch(), choose
         )
-        _runs[context] = run = cls(recording, usage, watch)
+        _runs[context] = run = cls(recording, usage)
         if turns:
             run.turn = turn
         return run
@@ -78,17 +78,8 @@ class Run:
     def note_request(self, agent: Agent[Any]) -> None:
         current_run.set(self)
         self.agent = agent
-        if self.watch and self._replies:
-            self.watch.note_later_request()
+        if self._replies:
             self.recording.note_deps()
-        elif self.watch:
-            self.watch.note_first_request()
-
-    def note_failure(self) -> None:
-        """A write to its session failed, which ends the run even after the agent's last reply."""
-        if self.watch:
-            self.watch.note_failure()
-            self.recording.reopen()
 
     @property
     def is_before_first_reply(self) -> bool:
@@ -156,15 +147,26 @@ def run_of(context: RunContextWrapper[Any]) -> Run | None:
 def find_run(context: RunContextWrapper[Any]) -> Run | None:
     """Given the Runner's own context, this works before the run is current."""
     inner = run_of(context)
-    return inner if inner and not inner.watch else _runs.get(context)
+    return inner if inner and inner.is_tool else _runs.get(context)
 
 
 def waiting_launch(context: RunContextWrapper[Any]) -> Launch | None:
     """The launch that led here, until its run has begun. A tool's has, with that call."""
     launch, run = latest_launch.get(), run_of(context)
-    if launch and run and not run.watch:
+    if launch and run and run.is_tool:
         launch.has_begun = True
     return launch if launch and not launch.has_begun else None
+
+
+@contextmanager
+def reopening_on_error(context: RunContextWrapper[Any] | None) -> Iterator[None]:
+    """For work that can fail a run even after the agent's last reply. A retry then goes on."""
+    try:
+        yield
+    except BaseException:
+        if context and (run := find_run(context)):
+            run.recording.reopen()
+        raise
 
 
 def refuse(problem: str) -> NoReturn:

@@ -11,7 +11,12 @@ from hived_memory.drone.bridge import bridge_to
 from hived_memory.drone.memory import AsyncRunMemory, RunMemory
 from hived_memory.drone.scopes import AsyncBlocks, AsyncSharedMemory, SharedMemory
 from hived_memory.integrations.openai_agents.conversation import Conversation, Item, as_stored
-from hived_memory.integrations.openai_agents.runs import Run, find_run, waiting_launch
+from hived_memory.integrations.openai_agents.runs import (
+    Run,
+    find_run,
+    reopening_on_error,
+    waiting_launch,
+)
 from hived_memory.integrations.openai_agents.turns import Turn, Turns
 
 _opened = WeakKeyDictionary[AsyncBlocks, dict[str, Turns]]()
@@ -58,17 +63,13 @@ class HivedSession:
         if not items:
             return
         new, note = as_stored(items), None
-        try:
+        with reopening_on_error(wrapper):
             if wrapper:
                 if not (turn := _turn_of(wrapper)).has_history:
                     await self._catch_up()
                 new, note = self._turns.take_new(turn, new)
             if new:
                 await self._runtime.wait_for(lambda: self._conversation.add(new, note))
-        except BaseException:
-            if wrapper and (run := find_run(wrapper)):
-                run.note_failure()
-            raise
 
     async def pop_item(
         self, *, wrapper: RunContextWrapper[Any] | None = None

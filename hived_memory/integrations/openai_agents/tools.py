@@ -4,7 +4,7 @@ import copy
 import inspect
 import json
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 from agents import (
@@ -14,6 +14,7 @@ from agents import (
     CustomTool,
     FunctionTool,
     LocalShellTool,
+    OutputGuardrail,
     RunConfig,
     RunContextWrapper,
     ShellTool,
@@ -32,6 +33,7 @@ from hived_memory.integrations.openai_agents.runs import (
     current_run,
     record_replies,
     refuse,
+    reopening_on_error,
     run_of,
 )
 
@@ -41,6 +43,19 @@ def recorded(tool: Tool) -> Tool:
     if changes := _changes_to_record(tool):
         vars(tool := copy.copy(tool)).update(changes)
     return tool
+
+
+def reopening(guardrail: OutputGuardrail[Any]) -> OutputGuardrail[Any]:
+    """A copy of the guardrail whose failure leaves the run unfinished."""
+
+    @wraps(check := guardrail.guardrail_function)
+    async def checked(context: RunContextWrapper[Any], agent: Any, output: Any) -> Any:
+        with reopening_on_error(context):
+            return await _result_of(partial(check, context, agent, output))
+
+    made = copy.copy(guardrail)
+    made.guardrail_function = checked
+    return made
 
 
 def _changes_to_record(tool: Tool) -> dict[str, object]:
@@ -130,7 +145,7 @@ class _AgentInvoker(_Wrapper):
         if not (run := run_of(context)):
             return await self._wrapped(context, arguments)
         key = run.tool_key(context.tool_name, context.tool_call_id)
-        inner = Run(run.recording.inside(key), context.usage)
+        inner = Run(run.recording.inside(key), context.usage, is_tool=True)
         outputs: list[Any] = []
 
         async def act() -> dict[str, Any]:

@@ -10,6 +10,8 @@ from agents import (
     AgentHooks,
     ApplyPatchTool,
     ComputerTool,
+    GuardrailFunctionOutput,
+    MaxTurnsExceeded,
     ModelBehaviorError,
     ModelProvider,
     RunConfig,
@@ -21,6 +23,7 @@ from agents import (
     UserError,
     function_tool,
     handoff,
+    output_guardrail,
 )
 from agents.testing import ScriptedModel, assistant_message
 from openai.types.responses import ResponseApplyPatchToolCall, ResponseFunctionShellToolCall
@@ -28,7 +31,7 @@ from pydantic import AfterValidator
 
 from hived_memory import UnavailableError, UsageError
 from hived_memory.drone.history import AsyncTranscript
-from hived_memory.integrations.openai_agents import HivedSession, durable
+from hived_memory.integrations.openai_agents import HivedSession, durable, idempotency_key
 from tests.integrations.attempts import Attempts, commit, done
 from tests.integrations.openai_agents.billing import CALLS, agents, call, model, streamed, using
 
@@ -94,6 +97,49 @@ async def test_a_run_that_raised_goes_on_and_then_replays_whole(attempt, run, fa
     for result in results:
         assert getattr(result, "text", result.final_output) == "paid 17, paid 23"
         assert result.context_wrapper.usage.requests == 5
+
+
+@pytest.mark.parametrize("run", [Runner.run, streamed])
+@pytest.mark.parametrize("turns", [1, 9])
+async def test_a_run_goes_on_after_too_few_turns_or_a_guardrails_failure(attempt, run, turns):
+    paid, outages = [], [ConnectionError()] if turns > 1 else []
+
+    @function_tool
+    async def pay() -> str:
+        paid.append(1)
+        return "paid"
+
+    @output_guardrail
+    def judge(*_):
+        if outages:
+            raise outages.pop()
+        return GuardrailFunctionOutput(None, False)
+
+    async with attempt() as memory:
+        agent = durable(using(pay).clone(output_guardrails=[judge]), memory)
+        with pytest.raises((MaxTurnsExceeded, ConnectionError)) as _holds_the_runs_context:
+            await run(agent, "Pay", max_turns=turns)
+        assert ((await run(agent, "Pay")).final_output, paid) == ("paid", [1])
+
+
+async def test_a_cancelled_stream_is_gone_on_with_at_once(attempt):
+    keys, started = [], asyncio.Event()
+
+    @function_tool
+    async def pay() -> str:
+        keys.append(idempotency_key())
+        if not started.is_set():
+            started.set()
+            await asyncio.Future()
+        return "paid"
+
+    async with attempt() as memory:
+        agent, session = durable(using(pay), memory), HivedSession("s", memory)
+        cancelled = Runner.run_streamed(agent, "Pay", session=session)
+        await started.wait()
+        cancelled.cancel()
+        assert (await Runner.run(agent, "Pay", session=session)).final_output == "paid"
+        assert (len(await session.get_items()), keys[0]) == (4, keys[1])
 
 
 @pytest.mark.parametrize("failing", [1, 2, 3, 4])
