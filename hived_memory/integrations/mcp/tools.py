@@ -18,13 +18,15 @@ from hived_memory.types import Entry, Event
 type Blocks = AsyncRunMemory | AsyncSharedMemory
 type Function = Callable[..., Awaitable[Result]]
 
-_JSON_TYPES = ("string", "number", "boolean", "object", "array", "null")
-# Declared as text, or the SDK would parse a string that happens to look like JSON.
-Value = Annotated[
-    str, SkipValidation, WithJsonSchema({"anyOf": [{"type": each} for each in _JSON_TYPES]})
+_JSON_TYPES = [
+    *({"type": each} for each in ("string", "number", "boolean", "null")),
+    {"type": "object", "additionalProperties": True},
+    {"type": "array", "items": {}},  # Some model providers refuse an array without items.
 ]
+# Declared as text, or the SDK would parse a string that happens to look like JSON.
+Value = Annotated[str, SkipValidation, WithJsonSchema({"anyOf": _JSON_TYPES})]
 Limit = Annotated[int, Field(ge=1, le=100, description="The most results to return.")]
-Position = Annotated[int, Field(ge=0, lt=2**63)]
+Position = Annotated[int, Field(ge=0, le=2**63 - 1)]
 
 _PREVIEW = 200
 _METADATA = 1_000

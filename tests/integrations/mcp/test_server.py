@@ -75,6 +75,14 @@ async def test_a_file_is_served_beside_every_attempt_and_none_is_started(tmp_pat
     assert Operator(Issuer(endpoint=f"sqlite:///{file}")).state("local", "nightly").step == 2
 
 
+async def test_every_array_in_a_schema_says_what_it_holds(hive):
+    async with serving(hive.grant()) as tools:
+        listed = (await tools.client.list_tools()).tools
+    arguments = [*tool.input_schema["properties"].values() for tool in listed]
+    forms = [*each.get("anyOf", [each]) for each in arguments]
+    assert {"items" in form for form in forms if form["type"] == "array"} == {True}
+
+
 async def test_odd_values_read_back_as_they_were_written(hive):
     grant = hive.grant()
     with RunMemory(grant) as memory:
