@@ -153,6 +153,8 @@ class _Book:
         self.unresumed_step: int | None = None
         """Where the Run's own journal stays, as long as the caller has not resumed it."""
         self.running: dict[str, _Claim] = {}
+        self.open_calls: dict[Future[None], str] = {}
+        """The end of each call that is under way, with its key."""
         self.clear()
 
     def clear(self) -> None:
@@ -254,15 +256,20 @@ class Recorder:
             return Recording(self, id, claim)
 
         # Runs of one name are told apart by their order, which threads would shuffle.
-        begun = Future[None]()
-        begun.set_running_or_notify_cancel()  # So that a cancelled waiter cannot cancel it.
+        begun = _latch()
         earlier, book.last_to_begin = book.last_to_begin, begun
         try:
             if earlier and not earlier.done():
                 await asyncio.wrap_future(earlier)
-            return await self._in_turn(begin)
+            recording = await self._in_turn(begin)
         finally:
             begun.set_result(None)
+        # A cancelled run's tools may still be cleaning up, or even about to return.
+        calls = book.open_calls.copy()
+        if ends := [end for end, key in calls.items() if key.startswith(f"{recording.id}/")]:
+            await asyncio.gather(*map(asyncio.wrap_future, ends))
+            await self._in_turn(self._resume)
+        return recording
 
     async def note_end(self, id: str, released: _Claim | None, is_finished: bool) -> None:
         async def note() -> None:
@@ -273,11 +280,15 @@ class Recorder:
         await self._in_turn(note)
 
     async def call(self, key: str, body: Body) -> Any:
+        self.book.open_calls[end := _latch()] = key
         try:
             result = await self._runtime.wait_with(lambda it: self.journal.call(key, it), body)
         except HivedMemoryError:
             self.book.is_current = False
             raise
+        finally:
+            del self.book.open_calls[end]
+            end.set_result(None)
         if key not in self.book.keys:
             self.book.note_call(key)
         return result
@@ -319,6 +330,13 @@ class Recorder:
             book.running.pop(id, None)
             if not id.startswith(released.name):
                 book.last_named[released.name] = id
+
+
+def _latch() -> Future[None]:
+    """Any event loop can wait for it, and a cancelled waiter cannot cancel it."""
+    latch = Future[None]()
+    latch.set_running_or_notify_cancel()
+    return latch
 
 
 def _spelled(text: str) -> str:

@@ -122,7 +122,7 @@ async def test_a_run_goes_on_after_too_few_turns_or_a_guardrails_failure(attempt
         assert ((await run(agent, "Pay")).final_output, paid) == ("paid", [1])
 
 
-async def test_a_cancelled_stream_is_gone_on_with_at_once(attempt):
+async def test_a_cancelled_stream_is_gone_on_with_once_its_tool_has_ended(attempt):
     keys, started = [], asyncio.Event()
 
     @function_tool
@@ -130,7 +130,10 @@ async def test_a_cancelled_stream_is_gone_on_with_at_once(attempt):
         keys.append(idempotency_key())
         if not started.is_set():
             started.set()
-            await asyncio.Future()
+            try:
+                await asyncio.Future()
+            finally:
+                await asyncio.sleep(0.1)  # It is still cleaning up when the next run begins.
         return "paid"
 
     async with attempt() as memory:
