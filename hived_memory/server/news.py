@@ -103,6 +103,7 @@ class News:
     def _hold(self, call: Call, request: episodic.RangeRequest) -> Iterator[episodic.Event]:
         seconds, watch = _terms(call, request)
         waiter, after = _Waiter(call.capability, watch), request.after_cursor
+        ended = call.ended()
         call.on_end(lambda: waiter.bell.put(None))
         yield episodic.Event(cursor=after)
         feed, session = self._join(request, waiter)
@@ -121,6 +122,8 @@ class News:
                     cursor = waiter.bell.get(
                         timeout=seconds if left is None else min(seconds, left)
                     )
+            if ended.is_set():
+                raise StatusError("CANCELLED", "context canceled")
             if cursor is None:
                 raise _broken_off()
             yield episodic.Event(cursor=max(cursor, after))

@@ -70,6 +70,17 @@ def test_a_reload_changes_the_level_and_names_what_it_cannot_change(lab):
     assert warning["sections"] == ["tenant_isolation"]
 
 
+def test_a_waiting_reader_that_hangs_up_is_no_fault_of_the_server(lab):
+    log = io.StringIO()
+    reader = lab.run(lab.stub(log=log))
+    reader.metadata.append((rpcs.WAIT_HEADER, "60"))
+    held = reader.start(rpcs.EPISODIC_RANGE, session_id="run/a/log/tools")
+    next(held)
+    held.cancel()
+    line = json.loads(eventually(log.getvalue))
+    assert (line["level"], line["code"]) == ("INFO", "Canceled")
+
+
 def test_a_log_that_nobody_reads_holds_up_no_call(lab):
     is_stuck, is_read = threading.Event(), threading.Event()
 
