@@ -114,7 +114,7 @@ def tokens(pattern: re.Pattern[str], text: str) -> Iterator[tuple[int, str]]:
 
 # Python
 
-IMPORT_FUNCTIONS = {"import_module", "__import__", "importorskip"}
+IMPORT_FUNCTIONS = {"import_module", "__import__", "__lazy_import__", "importorskip"}
 
 
 def read_python(file: Path) -> Iterator[Use]:

@@ -64,6 +64,7 @@ VIOLATIONS = [
         "from mindd import *",
         "lazy import mindd",
         "lazy from mindd.kv import get",
+        "__lazy_import__('mindd')",
         "def load():\n    import mindd",
         "if TYPE_CHECKING:\n    from mindd import Client",
         "try: pass\nexcept OSError:\n    match x:\n        case 1: import mindd",
