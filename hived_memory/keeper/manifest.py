@@ -135,7 +135,9 @@ def parse(content: bytes, source: str) -> list[Document]:
 
 def _json_values(text: str) -> Iterator[Any]:
     """Several commands' output may stand one after the other."""
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=_unique)
+    decoder = json.JSONDecoder(
+        parse_int=str, parse_float=str, parse_constant=str, object_pairs_hook=_unique
+    )
     end = 0
     while (start := _NOT_SPACE.search(text, end)) is not None:
         value, end = decoder.raw_decode(text, start.start())

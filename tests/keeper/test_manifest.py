@@ -150,6 +150,7 @@ REFUSALS = [
     (BOTH.replace("kind: Run", "kind: run"), {}, "did you mean Run"),
     (BOTH.replace(f", uid: {UID}", ""), {}, "--uid .* not its name"),
     (BOTH.replace("attempt: 2", "attempt: -1"), {}, "whole number"),
+    (protojson().replace('"attempt": 2', '"attempt": NaN'), {}, "whole number"),
     (BOTH.replace("attempt:", "atempt:"), {}, "did you mean attempt"),
     (BOTH.replace("  memory:", "  memroy:"), {}, "did you mean memory"),
     (BOTH.replace("    blocks:", "  blocks:"), {}, "spec.blocks is no field"),
