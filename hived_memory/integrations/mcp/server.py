@@ -40,7 +40,7 @@ def memory_server(current_grant: Callable[[], Grant]) -> MCPServer[None]:
     """The function is asked at each call. Its first grant decides which tools there are."""
     grant = current_grant()
     handle = _Handle(current_grant)
-    server = MCPServer(
+    server = _StrictServer(
         "hived-memory",
         version=version("hived-memory"),
         instructions=f"Durable memory for the Run {label(grant.run.uid)!r}. Results name the Agent "
@@ -61,6 +61,17 @@ def memory_server(current_grant: Callable[[], Grant]) -> MCPServer[None]:
                 structured_output=False,
             )
     return server
+
+
+class _StrictServer(MCPServer[None]):
+    """The SDK ignores an unknown argument, so a misspelled scope or expiry would go unnoticed."""
+
+    async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
+        for tool in await self.list_tools():
+            known = tool.input_schema["properties"]
+            if tool.name == name and (unknown := arguments.keys() - known.keys()):
+                raise ToolError(f"No argument is called {label(min(unknown))!r}: use {[*known]}.")
+        return await super().call_tool(name, arguments, context)
 
 
 class _Handle:

@@ -150,6 +150,8 @@ async def test_only_the_tools_and_scopes_of_the_grant_are_offered(hive):
         assert not {"search", "artifact_read"} & scopes.keys()
         refusal = await tools.refusal("put", key="k", value=1, scope="colony/hand book")
         assert "'run' or 'session'" in refusal
+        assert "ttl_seconds" in await tools.refusal("put", key="k", value=1, ttl=60)
+        assert await tools("get", key="k") == {"found": False}
     async with serving(hive.grant(run, blocks=["kv"], access="read")) as tools:
         assert await tools.scopes() == {"get": ["run"], "list": ["run"]}
 
