@@ -40,7 +40,7 @@ class _Durable(Agent[Any]):
 
     def __getattribute__(self, name: str) -> Any:
         if name in _READ_AT_LAUNCH:
-            note_launch(_Durable, _check)
+            note_launch(_Durable, _prepare)
         if name == "model" and (run := current_run.get()) and run.agent is self:
             return run.stand_in() or super().__getattribute__(name)
         return super().__getattribute__(name)
@@ -65,7 +65,7 @@ class _Durable(Agent[Any]):
         return _Copier(self.recorder).copy(super().clone(**kwargs))
 
 
-def _check(launch: Launch) -> None:
+def _prepare(launch: Launch) -> None:
     if not isinstance(launch.model, Replay | None):
         refuse(
             "RunConfig(model=...) would make a durable agent ask again for replies that are "
@@ -76,6 +76,8 @@ def _check(launch: Launch) -> None:
             f"with a {type(launch.session).__name__}, a durable agent could not tell a repeated "
             "run from a new one, and would pay again after a kill; use HivedSession instead"
         )
+    # In place, since the Runner already has the config. Outside a durable run they act as before.
+    launch.output_guardrails[:] = map(reopening, launch.output_guardrails)
 
 
 def _needing_approval(tools: list[Any]) -> set[str]:

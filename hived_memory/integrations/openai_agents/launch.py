@@ -29,7 +29,9 @@ class Launch:
         self.input = input = arguments["input"]
         self.session = arguments["session"]
         config = arguments["run_config"] or {}
-        self.model = config.get("model") if isinstance(config, dict) else config.model
+        settings = config if isinstance(config, dict) else vars(config)
+        self.model = settings.get("model")
+        self.output_guardrails = settings.get("output_guardrails") or []
         self.is_resumed = isinstance(input, RunState)
         asked: list[Any]
         if self.is_resumed:
@@ -65,13 +67,13 @@ def request_for(
 latest_launch = ContextVar[Launch | None]("hived_memory_launch", default=None)
 
 
-def note_launch(kind: type[Agent[Any]], check: Callable[[Launch], None]) -> None:
-    """If the Runner is starting a run with this kind of agent, check that and keep it."""
+def note_launch(kind: type[Agent[Any]], prepare: Callable[[Launch], None]) -> None:
+    """If the Runner is starting a run with this kind of agent, prepare that and keep it."""
     frames = list(_runner_frames())
     latest = latest_launch.get()
     is_new = frames and not (latest and frames[0] in latest.frames)
     if is_new and isinstance(frames[0].f_locals["starting_agent"], kind):
-        check(launch := Launch(frames))
+        prepare(launch := Launch(frames))
         latest_launch.set(launch)
 
 

@@ -37,6 +37,8 @@ from hived_memory.integrations.openai_agents.runs import (
     run_of,
 )
 
+_REOPENS = "hived_memory_reopens"
+
 
 def recorded(tool: Tool) -> Tool:
     """A copy of the tool that records its results. A hosted tool's are in the model's reply."""
@@ -47,6 +49,8 @@ def recorded(tool: Tool) -> Tool:
 
 def reopening(guardrail: OutputGuardrail[Any]) -> OutputGuardrail[Any]:
     """A copy of the guardrail whose failure leaves the run unfinished."""
+    if hasattr(guardrail, _REOPENS):
+        return guardrail
 
     @wraps(check := guardrail.guardrail_function)
     async def checked(context: RunContextWrapper[Any], agent: Any, output: Any) -> Any:
@@ -54,7 +58,7 @@ def reopening(guardrail: OutputGuardrail[Any]) -> OutputGuardrail[Any]:
             return await _result_of(partial(check, context, agent, output))
 
     made = copy.copy(guardrail)
-    made.guardrail_function = checked
+    vars(made).update({"guardrail_function": checked, _REOPENS: True})
     return made
 
 

@@ -122,6 +122,30 @@ async def test_a_run_goes_on_after_too_few_turns_or_a_guardrails_failure(attempt
         assert ((await run(agent, "Pay")).final_output, paid) == ("paid", [1])
 
 
+async def test_a_run_goes_on_after_a_guardrail_of_its_config_has_failed(attempt):
+    paid, outages = [], [ConnectionError()]
+
+    @function_tool
+    async def pay() -> str:
+        paid.append(1)
+        return "paid"
+
+    @output_guardrail
+    def judge(*_):
+        if outages:
+            raise outages.pop()
+        return GuardrailFunctionOutput(None, False)
+
+    async with attempt() as memory:
+        agent, config = durable(using(pay), memory), RunConfig(output_guardrails=[judge])
+        with pytest.raises(ConnectionError):
+            await Runner.run(agent, "Pay", run_config=config)
+        assert ((await Runner.run(agent, "Pay", run_config=config)).final_output, paid) == (
+            "paid",
+            [1],
+        )
+
+
 async def test_a_cancelled_stream_is_gone_on_with_once_its_tool_has_ended(attempt):
     keys, started = [], asyncio.Event()
 
