@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
+from itertools import cycle
 from typing import Any
 
 from benchmarks.harness import Interface, Servers, done, prose, race, report, servers
@@ -25,14 +26,19 @@ _THROUGH_THE_GUARD: dict[str, tuple[Callable[[Any], object], int, float]] = {
 
 
 async def timed(interface: Interface, name: str, size: int) -> list[float]:
-    value, payload = prose(0, size).encode(), {"text": prose(0, size)}
+    # Three in turn, since SQLite skips the pages that a write leaves as they were.
+    values = cycle([prose(n, size).encode() for n in range(3)])
+    payload = {"text": prose(0, size)}
     async with interface.open() as (memory, baseline):
 
         async def get() -> Any:
             return (await done(baseline.get("k"))).value
 
         contenders: dict[str, tuple[Callable[[], Any], ...]] = {
-            "kv.put": (partial(memory.kv.put, "k", value), partial(baseline.put, "k", value)),
+            "kv.put": (
+                lambda: memory.kv.put("k", next(values)),
+                lambda: baseline.put("k", next(values)),
+            ),
             "kv.get": (partial(memory.kv.get, "k"), get),
             "log.append": (
                 partial(memory.log("tools").append, Event("e", payload)),

@@ -25,6 +25,7 @@ from hived_memory.tokens import SigningKey
 from hived_memory.types import Isolation
 
 COMMAND = [sys.executable, "-m", "hived_memory"]
+_latest_runs: dict[str, Run] = {}
 _PROSE = "\n".join(topics[name] for name in sorted(topics))
 
 
@@ -60,6 +61,10 @@ class Interface:
     async def open(self, run: Run | None = None) -> AsyncIterator[tuple[Any, Baseline]]:
         """Our handle and the baseline client, with one grant."""
         grant = self.grant(run)
+        if _latest_runs.get(self.endpoint) != grant.run and not self.endpoint.startswith("sqlite"):
+            # For a second after another Run's call, a server holds this one to its fair share.
+            await asyncio.sleep(1.1)
+        _latest_runs[self.endpoint] = grant.run
         memory = (AsyncRunMemory if self.is_async else RunMemory)(grant)
         baseline = Baseline.connect(grant, is_async=self.is_async)
         try:

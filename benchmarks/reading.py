@@ -23,8 +23,10 @@ def fill(interface: Interface, events: int) -> Run:
 
 
 async def compare(interface: Interface, long: Run, short: Run) -> None:
-    async with interface.open(long) as (first, _), interface.open(short) as (second, _):
-        times = await race(100, *(partial(m.transcript.read, last=20) for m in (first, second)))
+    times = []
+    for run in (long, short):
+        async with interface.open(run) as (memory, _):
+            times += await race(200, partial(memory.transcript.read, last=20))
     report(f"{interface.name}: read(last=20)", *times, at_most=SAME)
 
 

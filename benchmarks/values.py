@@ -3,7 +3,6 @@
 import asyncio
 import dataclasses
 import time
-import uuid
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
@@ -15,7 +14,6 @@ import pydantic
 
 from benchmarks.harness import Interface, done, message, race, report, servers
 from benchmarks.shapes import Conversation, Message
-from hived_memory import Run
 from hived_memory.codec import payloads
 
 COUNT, SIZE = 1000, 1000
@@ -57,14 +55,14 @@ SHAPES = (
 
 async def compare_states(interface: Interface, shape: Shape) -> None:
     (state, grow), (plain, grow_plain) = shape.start(), PLAIN.start()
-    run = Run("bench", "agent", str(uuid.uuid4()))
 
     def pause(grow: Callable[[], None]) -> Any:
         """The other side's background work ends meanwhile."""
         grow()
         return (asyncio.sleep if interface.is_async else time.sleep)(0.002)
 
-    async with interface.open(run) as (memory, baseline), interface.open() as (other, _):
+    async with interface.open() as (memory, baseline):
+        other = memory.journal("plain")
         await done(memory.resume(shape.kind))
         await done(other.resume())
         _, ours, _, theirs = await race(

@@ -15,7 +15,7 @@ _PUT = """
     INSERT INTO kv VALUES (?, ?, ?, ?, ?) ON CONFLICT (space, key)
     DO UPDATE SET expires_at = excluded.expires_at, item = excluded.item, value = excluded.value
 """
-_EMPTY = "UPDATE kv SET value = x'' WHERE space = ? AND key = ?"
+_EMPTY = "UPDATE kv SET value = x'' WHERE space = ? AND key = ? AND length(value) != ?"
 _PAGE_BYTES = 4096
 _SHIPPED = re.compile(
     r"[^/]+/[^/]+/journal/.+/(segment|snapshot|blob)/|hived-fence/run/[^/]+/sessions/"
@@ -79,8 +79,8 @@ class Kv(Store):
                 item.version = old.version + 1
                 item.created_at.CopyFrom(old.created_at)
                 if len(value) > _PAGE_BYTES:
-                    # Or SQLite would fill new pages, and then write zeros over the old ones too.
-                    self.db.execute(_EMPTY, (space, key))
+                    # For a new size SQLite would fill new pages, and then zero the old ones too.
+                    self.db.execute(_EMPTY, (space, key, len(value)))
             reply = kv.PutResponse(version=item.version, created_at=item.created_at)
             expires_at = None
             if request.HasField("ttl") and (ttl := span(request.ttl)):
