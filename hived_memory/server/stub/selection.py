@@ -54,10 +54,8 @@ class Selection:
         if key == SCOPE_STAMP:
             self.scopes = values if self.scopes is None else {*values} & {*self.scopes}
             self.where(f"scope IN ({','.join('?' * len(values))})", *values)
-            return
-        if len(values) == 1:  # SQLite passes over most other records far quicker than Python.
-            self.where("instr(metadata, ?)", msgspec.json.encode({key: min(values)}).decode()[1:-1])
-        self.where_metadata(lambda metadata: metadata.get(key) in values)
+        else:
+            self.where_metadata(lambda metadata: metadata.get(key) in values)
 
     def where_predicate(self, predicate: semantic.FieldPredicate, stored: NumberReader) -> None:
         _check(predicate)
