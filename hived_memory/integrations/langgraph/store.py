@@ -215,7 +215,7 @@ def _labels(namespace: Sequence[str], fields: Mapping[str, Any] | None) -> dict[
                 if isinstance(value, str)
                 else b"%d" % hash(value)
             )
-            labels[f"langgraph-{name}"] = xxh3_64_hexdigest(spelled)
+            labels[f"langgraph-field-{name}"] = xxh3_64_hexdigest(spelled)
     return labels
 
 

@@ -1,7 +1,9 @@
 """HivedStore answers as LangGraph's own store does."""
 
 import asyncio
+import json
 from datetime import date
+from pathlib import Path
 
 import pytest
 from langgraph.graph import START, StateGraph
@@ -9,7 +11,7 @@ from langgraph.store.base import GetOp, PutOp
 from langgraph.store.memory import InMemoryStore
 from pydantic import BaseModel, Field
 
-from hived_memory import AsyncRunMemory, RunMemory
+from hived_memory import AsyncRunMemory, Document, RunMemory
 from hived_memory.errors import InvalidInputError
 from hived_memory.integrations.langgraph import HivedStore
 
@@ -145,3 +147,23 @@ def test_what_can_be_found_is_what_was_stored(memory):
     assert store.get(("a",), "k").value == value | {"login": {"user": "ada"}}
     [hit] = memory.knowledge.search("window")
     assert hit.text == "seats: (1, 2): window\nlogin: user: ada"
+
+
+def test_a_field_can_have_any_name(memory):
+    (store := HivedStore(memory)).put(("a",), "first", {"item": "tea"})
+    store.put(("a",), "second", {"item": "pizza"})
+    for filter in (None, {"item": "pizza"}):
+        best = store.search(("a",), query="pizza", filter=filter)[0]
+        assert (best.key, best.score is None) == ("second", False)
+
+
+def test_the_golden_sample_opens(memory):
+    sample = json.loads((Path(__file__).parent / "golden" / "store-1.json").read_text())
+    for key, value in sample["kv"].items():
+        memory.kv.put(key, value)
+    memory.knowledge.add_many(Document(**each) for each in sample["knowledge"])
+
+    store, namespace = HivedStore(memory), ("users", "ada lovelace")
+    assert store.get(namespace, "food.v1").value == {"text": "Loves pizza", "stars": 5}
+    [hit] = store.search(namespace, query="pizza", filter={"stars": 5})
+    assert (hit.key, hit.score is None) == ("food.v1", False)
