@@ -9,7 +9,7 @@ from collections.abc import Awaitable
 from dataclasses import dataclass, field, make_dataclass
 from functools import cached_property, partial, wraps
 from pathlib import Path
-from typing import Annotated, Any, Literal, NewType, TypedDict, TypeVar
+from typing import Annotated, Any, Literal, NewType, TypedDict
 
 import msgspec
 import numpy
@@ -36,7 +36,6 @@ from tests.codec.samples import (
     described,
 )
 
-T = TypeVar("T")
 WAYS = pytest.mark.parametrize("way", [as_state, as_result])
 
 
@@ -65,7 +64,7 @@ class Line:
 
 
 class Block(TypedDict):
-    item: Text | Image | NotDefined  # noqa: F821
+    item: "Text | Image | NotDefined"  # noqa: F821, UP037
 
 
 @dataclass
@@ -298,10 +297,10 @@ def test_a_class_that_is_imported_lazily_is_declared(annotation):
 
 class Tool:
     def __call__(self) -> Point: ...
-    def method(self) -> list[Point] | NotDefined: ...  # noqa: F821
+    def method(self) -> "list[Point] | NotDefined": ...  # noqa: F821, UP037
 
 
-async def fetch() -> Annotated[dict[str, Point], []]: ...
+async def fetch() -> Annotated[dict[str, "Point"], []]: ...  # noqa: UP037
 def later() -> Awaitable[NewType("Place", Point)]: ...
 
 
@@ -320,7 +319,7 @@ def test_a_string_annotation_finds_a_local_class_and_no_function_is_kept():
     class Mood(enum.Enum):
         CALM = 1
 
-    def ask() -> Literal[Mood.CALM]:
+    def ask() -> "Literal[Mood.CALM]":  # noqa: UP037
         return Mood.CALM
 
     classes, watch = Classes(), weakref.ref(ask)
