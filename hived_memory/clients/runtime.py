@@ -222,7 +222,7 @@ class Threads(Runtime):
         return await self._end_of(on_own_thread(lambda: self.block_on(job)))
 
     async def wait_with[T](self, job: Calling[T], body: Callable[[], Awaitable[Any]]) -> T:
-        is_needed: Future[bool] = _uncancellable()
+        is_needed: Future[bool] = uncancellable()
         result = Future[Any]()
 
         def function() -> Any:
@@ -261,7 +261,8 @@ def _on_loop[T](future: Future[T]) -> Awaitable[T]:
     return asyncio.wrap_future(future)
 
 
-def _uncancellable() -> Future[Any]:
+def uncancellable() -> Future[Any]:
+    """Any event loop can wait for it, and a cancelled waiter cannot cancel it."""
     future = Future[Any]()
     future.set_running_or_notify_cancel()
     return future
@@ -269,7 +270,7 @@ def _uncancellable() -> Future[Any]:
 
 def on_own_thread[T](function: Callable[[], T]) -> Future[T]:
     """Not on a pool's, which tools may all be holding, and which the process waits for at exit."""
-    outcome = _uncancellable()
+    outcome = uncancellable()
 
     def report(end: Any) -> None:
         if end.error:

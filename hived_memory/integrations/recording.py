@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from hived_memory import mapping
-from hived_memory.clients.runtime import Job
+from hived_memory.clients.runtime import Job, uncancellable
 from hived_memory.drone.bridge import bridge_to
 from hived_memory.drone.memory import AsyncRunMemory, RunMemory
 from hived_memory.errors import ConfigError, HivedMemoryError, InvalidInputError, UsageError
@@ -256,7 +256,7 @@ class Recorder:
             return Recording(self, id, claim)
 
         # Runs of one name are told apart by their order, which threads would shuffle.
-        begun = _latch()
+        begun = uncancellable()
         earlier, book.last_to_begin = book.last_to_begin, begun
         try:
             if earlier and not earlier.done():
@@ -280,7 +280,7 @@ class Recorder:
         await self._in_turn(note)
 
     async def call(self, key: str, body: Body) -> Any:
-        self.book.open_calls[end := _latch()] = key
+        self.book.open_calls[end := uncancellable()] = key
         try:
             result = await self._runtime.wait_with(lambda it: self.journal.call(key, it), body)
         except HivedMemoryError:
@@ -330,13 +330,6 @@ class Recorder:
             book.running.pop(id, None)
             if not id.startswith(released.name):
                 book.last_named[released.name] = id
-
-
-def _latch() -> Future[None]:
-    """Any event loop can wait for it, and a cancelled waiter cannot cancel it."""
-    latch = Future[None]()
-    latch.set_running_or_notify_cancel()
-    return latch
 
 
 def _spelled(text: str) -> str:

@@ -100,8 +100,13 @@ async def test_a_run_that_raised_goes_on_and_then_replays_whole(attempt, run, fa
 
 
 @pytest.mark.parametrize("run", [Runner.run, streamed])
-@pytest.mark.parametrize("turns", [1, 9])
-async def test_a_run_goes_on_after_too_few_turns_or_a_guardrails_failure(attempt, run, turns):
+@pytest.mark.parametrize(
+    ("turns", "owner", "error"),
+    [(1, "agent", MaxTurnsExceeded), (9, "agent", ConnectionError), (9, "config", ConnectionError)],
+)
+async def test_a_run_goes_on_after_too_few_turns_or_a_guardrails_failure(
+    attempt, run, turns, owner, error
+):
     paid, outages = [], [ConnectionError()] if turns > 1 else []
 
     @function_tool
@@ -116,34 +121,12 @@ async def test_a_run_goes_on_after_too_few_turns_or_a_guardrails_failure(attempt
         return GuardrailFunctionOutput(None, False)
 
     async with attempt() as memory:
-        agent = durable(using(pay).clone(output_guardrails=[judge]), memory)
-        with pytest.raises((MaxTurnsExceeded, ConnectionError)) as _holds_the_runs_context:
-            await run(agent, "Pay", max_turns=turns)
-        assert ((await run(agent, "Pay")).final_output, paid) == ("paid", [1])
-
-
-async def test_a_run_goes_on_after_a_guardrail_of_its_config_has_failed(attempt):
-    paid, outages = [], [ConnectionError()]
-
-    @function_tool
-    async def pay() -> str:
-        paid.append(1)
-        return "paid"
-
-    @output_guardrail
-    def judge(*_):
-        if outages:
-            raise outages.pop()
-        return GuardrailFunctionOutput(None, False)
-
-    async with attempt() as memory:
-        agent, config = durable(using(pay), memory), RunConfig(output_guardrails=[judge])
-        with pytest.raises(ConnectionError):
-            await Runner.run(agent, "Pay", run_config=config)
-        assert ((await Runner.run(agent, "Pay", run_config=config)).final_output, paid) == (
-            "paid",
-            [1],
-        )
+        config = RunConfig(output_guardrails=[judge]) if owner == "config" else None
+        agent = durable(using(pay).clone(output_guardrails=[] if config else [judge]), memory)
+        with pytest.raises(error) as _holds_the_runs_context:
+            await run(agent, "Pay", max_turns=turns, run_config=config)
+        again = await run(agent, "Pay", run_config=config)
+        assert (again.final_output, paid) == ("paid", [1])
 
 
 async def test_a_cancelled_stream_is_gone_on_with_once_its_tool_has_ended(attempt):
