@@ -2,12 +2,16 @@
 
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 type Access = Literal["read", "write"]
 type Status = Literal["open", "closed", "purged", "incomplete", "damaged", "unreadable"]
 type Outcome = Literal["succeeded", "failed", "cancelled", "timed_out"]
 type Isolation = Literal["run", "colony"]
+
+OUTCOMES: tuple[str, ...] = get_args(Outcome.__value__)
+STATUSES: tuple[str, ...] = (*get_args(Status.__value__), *OUTCOMES)
+"""What a list of Runs can be narrowed to."""
 
 
 @dataclass(frozen=True, slots=True)

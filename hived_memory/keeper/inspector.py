@@ -25,7 +25,7 @@ from hived_memory.keeper.issuer import Issuer, signer_of
 from hived_memory.keeper.operation import Operation, Progress
 from hived_memory.keeper.stored import StoredMemory
 from hived_memory.mapping import Scope
-from hived_memory.types import Entry
+from hived_memory.types import STATUSES, Entry
 
 
 class Which(TypedDict, total=False):
@@ -65,8 +65,8 @@ class Inspector:
         `status` can also be an outcome, such as "failed". `idle` keeps the Runs whose journals have
         had no write for that long, and of those only the open ones unless `status` says otherwise.
         """
-        if status not in (None, *inventory.STATUSES):
-            raise errors.InvalidInputError(f"status is one of {', '.join(inventory.STATUSES)}")
+        if status not in (None, *STATUSES):
+            raise errors.InvalidInputError(f"status is one of {', '.join(STATUSES)}")
         status = status or (None if idle is None else "open")
         newest = math.inf if idle is None else time.time() - seconds(idle, "idle", least=0)
 

@@ -7,7 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Literal, NamedTuple, get_args
+from itertools import batched
+from typing import Literal, NamedTuple
 
 from hived_memory import mapping
 from hived_memory.clients.artifact import size_of
@@ -22,9 +23,8 @@ from hived_memory.keeper import fencing, sessions
 from hived_memory.keeper.access import has_any, if_configured
 from hived_memory.keeper.operation import Operation
 from hived_memory.mapping import Scope
-from hived_memory.types import Outcome, Status
+from hived_memory.types import Status
 
-STATUSES = (*get_args(Status.__value__), *get_args(Outcome.__value__))
 _HEADS_AT_ONCE = 200
 
 
@@ -146,8 +146,7 @@ async def runs(operation: Operation) -> dict[Scope, RunInfo]:
                 found[scope] = RunInfo(author.run, author.agent)
 
     scopes = list(head_keys)
-    for start in range(0, len(scopes), _HEADS_AT_ONCE):
-        batch = scopes[start : start + _HEADS_AT_ONCE]
+    for batch in batched(scopes, _HEADS_AT_ONCE, strict=False):
         items = await kv.multi_get([head_keys[scope][0] for scope in batch])
         values = {item.key: item.value for item in items}
         for scope in batch:

@@ -4,7 +4,6 @@ import os
 import time
 from datetime import datetime
 from pathlib import Path
-from typing import get_args
 
 from hived_memory import errors, mapping
 from hived_memory.clients.runtime import run_blocking
@@ -18,7 +17,7 @@ from hived_memory.keeper.moving import Exported
 from hived_memory.keeper.purge import Purged
 from hived_memory.keeper.retention import Retained
 from hived_memory.mapping import Scope
-from hived_memory.types import Event, Outcome
+from hived_memory.types import OUTCOMES, Event, Outcome
 
 
 class Operator(Inspector):
@@ -120,10 +119,8 @@ class Operator(Inspector):
         `missing_ok` also fences a Run that has not written yet, such as one that was cancelled
         while its Cell was starting.
         """
-        if outcome not in (None, *get_args(Outcome.__value__)):
-            raise errors.InvalidInputError(
-                f"outcome is one of {', '.join(get_args(Outcome.__value__))}"
-            )
+        if outcome not in (None, *OUTCOMES):
+            raise errors.InvalidInputError(f"outcome is one of {', '.join(OUTCOMES)}")
         run, scope = self._look_up(colony, uid, missing_ok), Scope.of_run(uid)
         writes = ("kv.put", "kv.delete", "episodic.append")
         with self._begin(colony, [scope.prefix], writes) as operation:

@@ -1,6 +1,6 @@
 """The commands that find Runs and read their journals."""
 
-from typing import Any, get_args
+from typing import Any
 
 import click
 
@@ -9,17 +9,13 @@ from hived_memory.cli.run import arguments, views
 from hived_memory.cli.run.arguments import step_or_ref, uid_and_rest
 from hived_memory.cli.run.console import Console, with_console
 from hived_memory.errors import NotFoundError
-from hived_memory.types import Outcome, Status
+from hived_memory.types import STATUSES
 
 commands = click.Group()
 
 
 @commands.command("list")
-@click.option(
-    "--status",
-    type=click.Choice([*get_args(Status.__value__), *get_args(Outcome.__value__)]),
-    help="Only these.",
-)
+@click.option("--status", type=click.Choice(STATUSES), help="Only these.")
 @click.option("--agent", metavar="NAME", help="Only this Agent's.")
 @click.option("--idle", type=arguments.duration, help="Only open ones with no commit for so long.")
 @with_console

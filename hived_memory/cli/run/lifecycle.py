@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import click
 
@@ -13,7 +13,7 @@ from hived_memory.cli import output
 from hived_memory.cli.run import arguments, views
 from hived_memory.cli.run.console import Console, with_console
 from hived_memory.errors import NotFoundError
-from hived_memory.types import Outcome
+from hived_memory.types import OUTCOMES
 
 commands = click.Group()
 
@@ -72,9 +72,7 @@ def revoke(console: Console, uid: str, attempt: int | None, missing_ok: bool) ->
 
 @commands.command()
 @arguments.uid
-@click.option(
-    "--outcome", type=click.Choice(get_args(Outcome.__value__)), help="How the Run ended."
-)
+@click.option("--outcome", type=click.Choice(OUTCOMES), help="How the Run ended.")
 @arguments.missing_ok
 @with_console
 def close(console: Console, **given: Any) -> None:

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from itertools import batched
 from typing import Any, NamedTuple
 
 from hived_memory import rpcs
@@ -100,10 +101,10 @@ class Record:
                 record.raise_to(Fence(), None)
         by_key = {record._seen.key: record for record in records}
         keys = [*by_key]
-        for start in range(0, len(keys), _KEYS_AT_ONCE):
+        for batch in batched(keys, _KEYS_AT_ONCE, strict=False):
             asked_at = time.monotonic()
-            get = kv.MultiGetRequest(keys=keys[start : start + _KEYS_AT_ONCE])
-            for item in by_key[keys[start]]._send(rpcs.KV_MULTI_GET, get, None).items:
+            get = kv.MultiGetRequest(keys=batch)
+            for item in by_key[batch[0]]._send(rpcs.KV_MULTI_GET, get, None).items:
                 record = by_key[item.key]
                 if item.version >= record._seen.version:  # Unless we have raised it meanwhile.
                     record._seen = _seen(item, asked_at)
